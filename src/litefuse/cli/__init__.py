@@ -10,8 +10,9 @@ from typing import NoReturn
 
 from litefuse import __version__
 from litefuse.cli import bench, devices, run, tune
-from litefuse.cli.report import Report, printable
+from litefuse.cli.report import Report
 from litefuse.errors import LitefuseError
+from litefuse.explain import printable
 
 __all__ = ["main"]
 
