@@ -2,10 +2,12 @@ import hashlib
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from litefuse.cache import Shelf, key_of
+from litefuse.cache.bulk import PIECE
 from litefuse.cache.shelf import BLOCK
 
 KEY = key_of("a")
@@ -75,3 +77,30 @@ for _ in range(100):
 """
     writers = [subprocess.Popen([sys.executable, "-c", script, letter]) for letter in "xy"]
     assert [writer.wait() for writer in writers] == [0, 0]
+
+
+def test_a_large_entry_is_checked_piece_by_piece(cache):
+    shelf, contents = Shelf("things", 64 * PIECE), os.urandom(2 * PIECE + 100)
+    shelf.put(KEY, contents[:7], b"", memoryview(contents)[7 : 2 * PIECE], contents[2 * PIECE :])
+    digests = [hashlib.sha256(contents[i : i + PIECE]).digest() for i in (0, PIECE, 2 * PIECE)]
+    header = b"litefuse cache 2\n" + hashlib.sha256(b"".join([KEY.encode(), *digests])).digest()
+    path = shelf.folder / KEY
+    assert path.read_bytes() == header + contents
+    assert bytes(shelf.get(KEY)) == contents
+    flipped = [
+        contents[:i] + bytes([contents[i] ^ 1]) + contents[i + 1 :] for i in (0, PIECE, 2 * PIECE + 99)
+    ]
+    swapped = contents[PIECE : 2 * PIECE] + contents[:PIECE] + contents[2 * PIECE :]
+    for damaged in [*flipped, swapped, contents[: 2 * PIECE], contents[:PIECE]]:
+        path.write_bytes(header + damaged)
+        assert shelf.get(KEY) is None
+
+
+def test_a_large_entry_needs_no_threads(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    shelf, contents = Shelf("things", 64 * PIECE), os.urandom(3 * PIECE)
+    shelf.put(KEY, contents)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert bytes(shelf.get(KEY)) == contents

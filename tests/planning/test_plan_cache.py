@@ -7,6 +7,7 @@ from litefuse import planning
 from litefuse.backends.cuda import nvrtc
 from litefuse.backends.cuda.dialect import CudaDialect
 from litefuse.cache import BINARIES, PLANS
+from litefuse.cache.bulk import PIECE
 from litefuse.extend import register_operator
 from litefuse.graph import Graph, Value
 from litefuse.graph.ops.elementwise import Elementwise, clamp
@@ -114,6 +115,22 @@ def test_captured_constants_count():
     bounds = [(0, 6), (0, 6.0), (0, 5), (-0.0, 6), (0.0, 6), (0, np.float32(6)), (0, np.float64(6))]
     assert len({fingerprint(graph_with(clamp("clip", *each))) for each in bounds}) == len(bounds)
     assert fingerprint(graph_with(clamp("clip", 0, 6))) == fingerprint(graph_with(clamp("clip", 0, 6)))
+
+
+def test_every_weight_counts():
+    def digest(*arrays):
+        graph = graph_with(clamp("clip", 0, 6))
+        graph.outputs += map(graph.constant, arrays)
+        return fingerprint(graph)
+
+    weights = np.zeros(2 * PIECE + 1, np.uint8)
+    digests = [digest(weights), digest(weights[:5], weights[5:]), digest(weights[:6], weights[6:])]
+    for position in (0, PIECE - 1, PIECE, -1):
+        changed = weights.copy()
+        changed[position] = 1
+        digests.append(digest(changed))
+    assert len(set(digests)) == len(digests)
+    assert digest(weights.copy()) == digests[0]
 
 
 class Subclass(Elementwise):

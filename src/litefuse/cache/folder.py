@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -18,22 +19,28 @@ def cache_folder() -> Path:
 @functools.cache
 def code_version() -> str:
     """A digest of the package's code, which changes with an edit as well as with a release."""
-    package = Path(__file__).parents[1]
+    files = sorted(_files_under(os.path.dirname(os.path.dirname(__file__))))
     digest = hashlib.sha256()
     # A bundled application may hold only bytecode.
-    for path in sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc")):
-        with contextlib.suppress(OSError):  # an editor's lock file, say
-            digest.update(path.read_bytes())
+    for path in [x for x in files if x.endswith(".py")] or [x for x in files if x.endswith(".pyc")]:
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:  # an editor's lock, say
+            digest.update(file.readall())
     return digest.hexdigest()[:16]
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def _files_under(top: str) -> Iterator[str]:
+    for folder, inner, names in os.walk(top):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        yield from (os.path.join(folder, name) for name in names)
+
+
+def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
     """Readers see the old file or the new one, never a part. Raises OSError."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            file.writelines(parts)
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):

@@ -10,11 +10,14 @@ import os
 import re
 from pathlib import Path
 
+from litefuse.cache.bulk import PIECE, digest_in_pieces, read_whole
 from litefuse.cache.folder import cache_folder, write_atomically
 from litefuse.numeric import round_up
 
 MAGIC = b"litefuse cache 1\n"
 """A file is this, then the SHA-256 of its key and its contents, and then the contents."""
+MAGIC_IN_PIECES = b"litefuse cache 2\n"
+"""For contents of more than one piece. In the checksum, the pieces' own digests stand for them."""
 MIB = 1 << 20
 BLOCK = 4096
 """The least that a file takes on a disk."""
@@ -44,7 +47,7 @@ class Shelf:
     def get(self, key: str) -> memoryview | None:
         path = self.folder / key
         try:
-            stored = memoryview(path.read_bytes())
+            stored = read_whole(path)
         except OSError:
             return None
         contents = stored[len(MAGIC) + hashlib.sha256().digest_size :]
@@ -61,7 +64,7 @@ class Shelf:
         if size > self.limit // 2:
             return
         try:
-            write_atomically(folder / key, b"".join([_header(key, *parts), *parts]))
+            write_atomically(folder / key, _header(key, *parts), *parts)
             self._room[folder] = self._room.get(folder, 0) - size
             if self._room[folder] <= 0:
                 self._room[folder] = self.limit // 16
@@ -72,6 +75,9 @@ class Shelf:
 
 def _header(key: str, *parts: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(key.encode())
+    if sum(map(len, parts)) > PIECE:
+        digest.update(digest_in_pieces(parts))
+        return MAGIC_IN_PIECES + digest.digest()
     for part in parts:
         digest.update(part)
     return MAGIC + digest.digest()

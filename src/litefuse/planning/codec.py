@@ -6,6 +6,7 @@ tables.
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,11 +22,16 @@ _CLASSES: dict[str, Any] = {
     for each in (Launch, Region, Origin, Type, *vars(ir).values())
     if isinstance(each, type) and each.__module__.startswith("litefuse.") and each not in (Expr, ir.Kernel)
 }
+_NESTED = (list, dict)
 
 
-def fields_of(thing: Any) -> dict[str, Any]:
-    names = [x.name for x in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else thing._fields
-    return {name: getattr(thing, name) for name in names}
+def fields_of(thing: object) -> dict[str, Any]:
+    return {name: getattr(thing, name) for name in _field_names(type(thing))}
+
+
+@functools.cache
+def _field_names(kind: Any) -> list[str]:
+    return [x.name for x in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else kind._fields
 
 
 class Encoder:
@@ -80,20 +86,21 @@ class Decoder:
             made[serial] = pool.make(op, Type[kind], args, self.decode(value), low, high)
 
     def decode(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {name: self.decode(each) for name, each in data.items()}
-        if not isinstance(data, list):
+        if type(data) is dict:
+            return {name: self.decode(x) if type(x) in _NESTED else x for name, x in data.items()}
+        if type(data) is not list:
             return data
-        match data:
-            case ["expr", number]:
-                return self._expressions[number]
-            case ["list", *items]:
-                return list(map(self.decode, items))
-            case ["tuple", *items]:
-                return tuple(map(self.decode, items))
-            case ["shared", number]:
-                return self._shared[number]
-            case ["dtype", name]:
-                return np.dtype(name)
-        kind, contents = _CLASSES[data[0]], data[1]
-        return kind[contents] if issubclass(kind, enum.Enum) else kind(**self.decode(contents))
+        tag = data[0]
+        if tag in ("list", "tuple"):
+            items = [self.decode(x) if type(x) in _NESTED else x for x in data[1:]]
+            return items if tag == "list" else tuple(items)
+        contents = data[1]
+        match tag:
+            case "expr":
+                return self._expressions[contents]
+            case "shared":
+                return self._shared[contents]
+            case "dtype":
+                return np.dtype(contents)
+        kind = _CLASSES[tag]
+        return kind[contents] if type(contents) is str else kind(**self.decode(contents))

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from litefuse.cache import digest_in_pieces
 from litefuse.graph import Graph, Op, Value
 from litefuse.numeric import Array
 
-_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
+_PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes, range, slice}
 _TRUSTED = ("litefuse", "numpy", "builtins", "math", "_operator")
 """Packages whose functions and classes mean the same in every process."""
 
@@ -41,17 +42,23 @@ def fingerprint(graph: Graph) -> str:
         digest.text(numbered(node.inputs), numbered(node.outputs), node.origins)
         digest.add(node.op)
     digest.text(numbered(graph.outputs), [numbered([x.before, x.after]) for x in graph.states])
-    return digest.hash.hexdigest()
+    return digest.finish()
 
 
 class _Digest:
     def __init__(self) -> None:
-        self.hash = hashlib.sha256()
+        self._texts: list[tuple[object, ...]] = []
+        self._arrays: list[memoryview] = []
+        """Their bytes, which the texts tell the lengths of."""
         self._seen: dict[int, tuple[int, object]] = {}
         """By `id`. The objects are held, so that no other takes theirs."""
 
     def text(self, *parts: object) -> None:
-        self.hash.update(repr(parts).encode())
+        self._texts.append(parts)
+
+    def finish(self) -> str:
+        texts = hashlib.sha256(repr(self._texts).encode()).digest()
+        return hashlib.sha256(texts + digest_in_pieces(self._arrays)).hexdigest()
 
     def add(self, thing: Any) -> None:
         if type(thing) in _PLAIN:
@@ -60,6 +67,8 @@ class _Digest:
             self.text("dtype", thing.str)
         elif type(thing) is np.ndarray or isinstance(thing, np.generic):
             self._array(np.asarray(thing), type(thing).__name__)
+        elif type(thing) is tuple and all(type(each) in _PLAIN for each in thing):
+            self.text("plain", thing)
         elif isinstance(thing, tuple | list):
             self.text(_name(type(thing)), len(thing))
             for each in thing:
@@ -77,7 +86,7 @@ class _Digest:
         # In the order of its memory, so that transposed weights aren't copied.
         axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         self.text(kind, array.dtype.str, array.shape, axes)
-        self.hash.update(np.ascontiguousarray(array.transpose(axes)).reshape(-1).view(np.uint8).data)
+        self._arrays.append(np.ascontiguousarray(array.transpose(axes)).reshape(-1).view(np.uint8).data)
 
 
 def _contents(thing: Any) -> object:
