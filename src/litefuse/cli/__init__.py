@@ -1,78 +1,39 @@
-"""The `litefuse` command. Each subcommand is a module with `add_arguments` and `execute`."""
+"""The `litefuse` command, as a process: Ctrl-C, closed pipes, and terminals that lack a character."""
 
-import argparse
-import json
+import contextlib
+import io
 import os
 import sys
-import warnings
 from collections.abc import Sequence
-from typing import NoReturn
-
-from litefuse import __version__
-from litefuse.cli import bench, devices, run, tune
-from litefuse.cli.report import Report
-from litefuse.errors import LitefuseError
-from litefuse.explain import printable
 
 __all__ = ["main"]
 
-COMMANDS = {"run": run, "bench": bench, "tune": tune, "devices": devices}
-SUCCESS, FAILURE, WRONG_USAGE, INTERRUPTED = 0, 1, 2, 130
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(WRONG_USAGE, f"{self.prog}: error: {printable(message)} (see {self.prog} --help)\n")
-
-
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    # In two steps, since argparse's subparsers can't take options between positional arguments.
-    parser = _Parser(
-        prog="litefuse",
-        description="Compile and run TensorFlow Lite (LiteRT) models on a GPU.",
-        epilog="commands:\n" + "\n".join(f"  {name:10}{module.__doc__}" for name, module in COMMANDS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"litefuse {__version__}")
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=", ".join(COMMANDS))
-    parser.add_argument(
-        "rest", nargs="...", metavar="...", help="see litefuse COMMAND --help"
-    ).required = False
-    chosen = parser.parse_args(arguments)
-
-    module = COMMANDS[chosen.command]
-    parser = _Parser(prog=f"litefuse {chosen.command}", description=module.__doc__)
-    module.add_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
-    parser.set_defaults(execute=module.execute)
-    return parser.parse_intermixed_args(chosen.rest)
-
-
-def _complain(kind: str, message: object) -> None:
-    # Only a driver's log has several lines.
-    print(f"litefuse: {kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
-
-
-def _show_warning(message: Warning | str, *_where: object, **_more: object) -> None:
-    _complain("warning", message)
+READER_LEFT, INTERRUPTED = 0, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status, but for wrong usage and `--help`, which exit."""
-    options = _parse(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            report: Report = options.execute(options)
-        print(json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines), flush=True)
-    except LitefuseError as error:
-        _complain("error", error)
-        return FAILURE
-    except MemoryError:
-        _complain("error", "out of memory")
-        return FAILURE
+        # Not at the top: the imports take long enough for Ctrl-C to arrive during them.
+        from litefuse.cli.commands import run_command
+
+        return run_command(arguments)
     except KeyboardInterrupt:
+        with contextlib.suppress(BrokenPipeError):
+            print("litefuse: interrupted", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:  # the reader has seen enough; Python would flush again on its way out
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return SUCCESS
+    except BrokenPipeError:
+        return READER_LEFT
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again on its way out, and complain."""
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,80 @@
+"""Parses a command line, and prints what its command reports. Each is a module with `add_arguments` and
+`execute`."""
+
+import argparse
+import contextlib
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from litefuse import __version__
+from litefuse.cli import bench, devices, run, tune
+from litefuse.cli.report import Report
+from litefuse.errors import DeviceError, LitefuseError
+from litefuse.explain import printable
+
+COMMANDS = {"run": run, "bench": bench, "tune": tune, "devices": devices}
+FAILURE, WRONG_USAGE = 1, 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(WRONG_USAGE, f"{self.prog}: error: {printable(message)} (see {self.prog} --help)\n")
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    # In two steps, since argparse's subparsers can't take options between positional arguments.
+    parser = _Parser(
+        prog="litefuse",
+        description="Compile and run TensorFlow Lite (LiteRT) models on a GPU.",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{module.__doc__}" for name, module in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"litefuse {__version__}")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=", ".join(COMMANDS))
+    parser.add_argument(
+        "rest", nargs="...", metavar="...", help="see litefuse COMMAND --help"
+    ).required = False
+    chosen = parser.parse_args(arguments)
+
+    module = COMMANDS[chosen.command]
+    parser = _Parser(prog=f"litefuse {chosen.command}", description=module.__doc__)
+    module.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
+    parser.set_defaults(execute=module.execute)
+    return parser.parse_intermixed_args(chosen.rest)
+
+
+def _complain(kind: str, message: object) -> None:
+    # Only a driver's log has several lines. In anything else a line break comes from a name.
+    lines = str(message).split("\n") if isinstance(message, DeviceError) else [str(message)]
+    with contextlib.suppress(BrokenPipeError):
+        print(f"litefuse: {kind}:", "\n  ".join(map(printable, lines)), file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_where: object, **_more: object) -> None:
+    _complain("warning", message)
+
+
+def run_command(arguments: Sequence[str] | None) -> int:
+    options = _parse(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            report: Report = options.execute(options)
+    except LitefuseError as error:
+        _complain("error", error)
+        return FAILURE
+    except MemoryError:
+        _complain("error", "out of memory")
+        return FAILURE
+    try:
+        print(json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines), flush=True)
+    except BrokenPipeError:
+        pass  # the reader has seen enough
+    except OSError as error:
+        _complain("error", f"can't write the report: {error.strerror}")
+        return FAILURE
+    return getattr(report, "status", 0)
