@@ -1,4 +1,6 @@
-"""When Winograd's convolution is offered and chosen. test_families.py checks its answers."""
+"""When Winograd's convolution is offered and chosen, and its spoilt tiles. test_families.py has the rest."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +12,11 @@ from litefuse.kernels.winograd import convolution, matrices
 from litefuse.kernels.winograd.convolution import Winograd
 from litefuse.lang import Capabilities
 from litefuse.transforms import rewrite
+from tests.support.case import Case
 from tests.support.compiling import build_model, graph_of
-from tests.support.layers import conv
+from tests.support.forcing import FAMILIES, ForcedDevice
+from tests.support.layers import conv, pad_image
+from tests.support.targets import TARGETS
 
 HOPPER = cuda_capabilities((9, 0))
 
@@ -75,6 +80,9 @@ REFUSED = {
     "too few channels": lambda g: conv(g.input((1, 8, 8, 3)), 16, 3),
     "aren't constant": lambda g: conv(g.input((1, 8, 8, 16)), weights=g.input((16, 3, 3, 16))),
     "must stay exact": lambda g: conv(g.input((1, 8, 8, 16)), weights=np.full((16, 3, 3, 16), 3, np.float32)),
+    "aren't all finite": lambda g: conv(
+        g.input((1, 8, 8, 16)), weights=np.where(g.uniform((16, 3, 3, 16)) > 0.99, np.inf, np.float32(0.5))
+    ),
     "larger than the device allows": lambda g: conv(g.input((1, 64, 64, 16)), 16, 3),
 }
 
@@ -83,3 +91,36 @@ REFUSED = {
 def test_it_says_why_it_refuses(reason):
     task = task_of(REFUSED[reason], Capabilities(max_buffer_bytes=300_000))
     assert any(x.startswith("winograd") and reason in x for x in candidates(task).refusals)
+
+
+def spoilt_tiles(g):
+    """In a corner, where four tiles meet, in an overhanging tile, and two infinities in one window."""
+    image = g.uniform((2, 11, 13, 16))
+    image[0, 0, 0, 3], image[0, 7, 8, 15], image[1, 10, 12, 0] = np.nan, np.inf, -np.inf
+    image[1, 2, 2, 5] = image[1, 3, 3, 6] = np.inf
+    product = conv(pad_image(g.given(image), (1, 1), (2, 0)), 20, 3, padding="VALID")
+    return product, (product + g.input(product.shape)).op("TANH")
+
+
+def sums_beyond_halves(g):
+    """Only in the first image. A direct kernel has the product in a float32 register until it has shrunk."""
+    image = g.uniform((2, 8, 8, 16), 1, 2) * np.float32([2e4, 1])[:, None, None, None]
+    product = conv(g.given(image), weights=g.uniform((16, 3, 3, 16), 1, 9))
+    return product * g.given(np.float32([1e-8, 1e-4])[:, None, None, None])
+
+
+@pytest.mark.parametrize("target", [x for x in TARGETS[1:] if x.one_case_in < 10], ids=lambda x: x.name)
+@pytest.mark.parametrize("build", [spoilt_tiles, sums_beyond_halves])
+def test_tiles_with_sums_that_are_not_finite_are_computed_directly(build, target):
+    case = Case(build.__name__, build)
+    with TARGETS[0].open(case.model) as by_definition:
+        case.expected = [by_definition(*case.inputs)]
+    (family,) = (family for family in FAMILIES if family.name == "winograd")
+    for seed in range(8 if target.needs_gpu else 1):
+        device = ForcedDevice(target.device(), family, f"{target.name} {seed}")
+        replace(target, find=lambda device=device: device).check(case)
+        assert device.forced
+
+
+def test_the_corners_of_a_tile_see_all_its_sums():
+    assert matrices.OUTPUT[[0, -1]].any(0).all()

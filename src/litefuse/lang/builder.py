@@ -136,6 +136,10 @@ class Builder:
     def bitcast(self, value: Expr, type: Type) -> Expr:
         return expr.bitcast(value, type)
 
+    def is_finite(self, value: Expr) -> Expr:
+        """Of a float32. It goes by the bits, since a compiler may assume that every float is."""
+        return (self.bitcast(self.typed(value, Type.F32), Type.U32) & 0x7FFFFFFF) < 0x7F800000
+
     def half_bits(self, value: Operand) -> Expr:
         """The bits of the nearest float16, as an int32."""
         return self.pool.make("call", Type.I32, (self.typed(value, Type.F32),), "half_bits")

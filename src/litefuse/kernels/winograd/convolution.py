@@ -1,6 +1,7 @@
 """Three kernels: the input's transform, 36 matrix products, and the output's transform.
 
-An infinity or NaN in the input spoils all of the 4×4 tiles around it, not just its 3×3 neighbours.
+An infinity or NaN in the input, or an overflow on the way, spoils the sums of a whole 4×4 tile. The last
+kernel notices that, and computes such a tile directly from the input.
 """
 
 from __future__ import annotations
@@ -81,7 +82,9 @@ class Winograd(Candidate):
         return [
             transform_input(task, Spread(self.input_threads, self.input_lanes), stages.patches),
             *stages.products[self.product].trace(stages.product),
-            transform_output(task, Spread(self.output_threads, self.output_lanes), stages.sums),
+            transform_output(
+                task, Spread(self.output_threads, self.output_lanes), stages.sums, stages.weights
+            ),
         ]
 
 
@@ -96,6 +99,7 @@ def _insist_on_fit(task: Task) -> None:
     if weights is None:
         raise Refusal("the weights aren't constant")
     insist(min(weights.shape[0], weights.shape[3]) >= MIN_CHANNELS, "there are too few channels")
+    insist(bool(np.isfinite(weights).all()), "the weights aren't all finite")
     is_whole = all(np.array_equal(each, np.rint(each)) for each in weights)
     insist(not (task.op.exact_in_half or is_whole), "sums of whole numbers must stay exact")
     insist(not task.half or as_gemm(task).fits_half, "the weights overflow halves")
@@ -112,6 +116,7 @@ class _Stages:
         self._tiles, self._outputs, self._depth = math.prod(tiles_of(task)), *filters.shape[::3]
         self.patches = Memory((self._tiles, POSITIONS, self._depth), task.storage)
         self.sums = Memory((self._tiles, POSITIONS, self._outputs), task.storage)
+        self.weights = as_gemm(task).b(self._outputs, 1)
         self.product = self._product(functools.cache(self._transformed))
 
         # Settings don't depend on the weights' values, so choosing them transforms nothing.

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from litefuse.graph.ops.linear import Conv
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.cost import Work
-from litefuse.kernels.sinks import operands_of
+from litefuse.kernels.gemm.problem import Reader
+from litefuse.kernels.sinks import Slot, operands_of
+from litefuse.kernels.teams import pairwise
 from litefuse.kernels.views import Index, KernelMath, Memory
-from litefuse.kernels.winograd.matrices import INPUT, OUTPUT, PATCH, TILE
+from litefuse.kernels.winograd.matrices import INPUT, OUTPUT, PATCH, TAPS, TILE
 from litefuse.lang import Builder, Expr
 from litefuse.numeric import Array, Shape, ceil_div
 from litefuse.sizes import today
@@ -48,45 +50,78 @@ def transform_work(task: Task, spread: Spread, channels: int, loads: int, stores
 
 def transform_input(task: Task, spread: Spread, patches: Memory) -> Builder:
     """From the 6×6 pixels around each tile, padding included, to its 36 values."""
-    assert isinstance(task.op, Conv)
     k, image = Builder(task.capabilities), task.inputs[0]
     tile, channels, exists = _share(k, task, spread, image.shape[3])
     number, down, across = k.unravel(tile, tiles_of(task))
-
-    def pixel(y: int, x: int, channel: Expr) -> Expr:
-        assert isinstance(task.op, Conv)
-        at = task.op.window.source(down * TILE, across * TILE, y, x)
-        return image.at(k, image.shape, (number, *at, channel), KernelMath(k).inside(at, image.shape[1:3]))
-
     for channel in channels:
-        values = _on_both_sides(INPUT, [[pixel(y, x, channel) for x in range(PATCH)] for y in range(PATCH)])
+        first = number, down * TILE, across * TILE, channel
+        pixels = [[_under_tap(k, task, first, y, x) for x in range(PATCH)] for y in range(PATCH)]
+        values = _on_both_sides(INPUT, pixels)
         for y, x in product(range(PATCH), repeat=2):
             patches.write(k, Index(k, patches.shape, (tile, y * PATCH + x, channel)), values[y][x], exists)
     return k
 
 
-def transform_output(task: Task, spread: Spread, sums: Memory) -> Builder:
-    """From a tile's 36 sums to its 4×4 pixels, through the bias and the task's sink."""
+def transform_output(task: Task, spread: Spread, sums: Memory, weights: Reader) -> Builder:
+    """From a tile's 36 sums to its 4×4 pixels, through the bias and the task's sink.
+
+    `weights` are the convolution's own, for the tiles whose sums are not all finite.
+    """
     k, (_, height, width, count) = Builder(task.capabilities), task.shape
     tile, channels, exists = _share(k, task, spread, count)
     number, down, across = k.unravel(tile, tiles_of(task))
     biases = [[bias.at(k, (count,), (channel,)) for bias in task.inputs[2:]] for channel in channels]
     k.prefetch(value for values in biases for value in values)
-    slots, values = [], []
+
+    def slot_at(y: Expr, x: Expr, channel: Expr) -> Slot:
+        wanted = exists & (y < height) & (x < width)
+        return task.outputs[0].slot(k, task.shape, (number, y, x, channel), wanted)
+
+    slots, values, corners = [], [], []
     for channel, bias in zip(channels, biases, strict=True):
         patch = [sums.at(k, sums.shape, (tile, position, channel)) for position in range(POSITIONS)]
         pixels = _on_both_sides(
             OUTPUT, [patch[start : start + PATCH] for start in range(0, POSITIONS, PATCH)]
         )
+        corners += [pixels[i][j] for i, j in product((0, -1), repeat=2)]  # each sum is part of one of them
         for i, j in product(range(TILE), repeat=2):
-            y, x = down * TILE + i, across * TILE + j
-            wanted = exists & (y < height) & (x < width)
-            slots.append(task.outputs[0].slot(k, task.shape, (number, y, x, channel), wanted))
+            slots.append(slot_at(down * TILE + i, across * TILE + j, channel))
             values.append(sum(bias, pixels[i][j]))
-    k.start_loads([*values, *operands_of(slots)])
-    for slot, value in zip(slots, values, strict=True):
-        slot.write(value)
+    # With four lanes there are no registers left for the followers' operands until the sums are used up.
+    k.start_loads([*values, *(operands_of(slots) if spread.lanes < 4 else [])])
+    is_sound = k.is_finite(pairwise(operator.add, corners))
+    with k.when(is_sound):
+        for slot, value in zip(slots, values, strict=True):
+            slot.write(value)
+    with k.when(~is_sound):
+        for pixel in k.range(TILE * TILE):
+            y, x = down * TILE + pixel // TILE, across * TILE + pixel % TILE
+            totals = _direct_sums(k, task, weights, (number, y, x), channels)
+            for channel, bias, total in zip(channels, biases, totals, strict=True):
+                slot_at(y, x, channel).write(sum(bias, total))
     return k
+
+
+def _direct_sums(
+    k: Builder, task: Task, weights: Reader, pixel: Sequence[Expr], channels: Sequence[Expr]
+) -> list[Expr]:
+    """One pixel by the convolution's definition, in a loop that needs fewer registers than the transform."""
+    (number, y, x), depth = pixel, task.inputs[0].shape[3]
+    totals = [k.variable(0.0) for _ in channels]
+    for source in k.range(depth):
+        for tap in range(TAPS * TAPS):
+            value = _under_tap(k, task, (number, y, x, source), *divmod(tap, TAPS))
+            for total, channel in zip(totals, channels, strict=True):
+                total.add(value * weights(k, k.value(0), channel, source + tap * depth))
+    return [total.get() for total in totals]
+
+
+def _under_tap(k: Builder, task: Task, element: Sequence[Expr], tap_y: int, tap_x: int) -> Expr:
+    """The input under a tap of the window of an output's pixel; zero in the padding."""
+    assert isinstance(task.op, Conv)
+    image, (number, y, x, channel) = task.inputs[0], element
+    at = task.op.window.source(y, x, tap_y, tap_x)
+    return image.at(k, image.shape, (number, *at, channel), KernelMath(k).inside(at, image.shape[1:3]))
 
 
 def _share(k: Builder, task: Task, spread: Spread, channels: int) -> tuple[Expr, list[Expr], Expr]:
