@@ -4,17 +4,22 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from litefuse.backends import Device
+from litefuse.explain import printable
+
+__all__ = ["Report", "device_data", "device_text", "duration", "printable", "size", "table"]
 
 
 class Report(NamedTuple):
     data: dict[str, Any]
     """For `--json`."""
     lines: list[str]
+    status: int = 0
+    """The command's exit status."""
 
-
-def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    @property
+    def text(self) -> str:
+        """Names come from files, and must not steer the terminal."""
+        return "\n".join(map(printable, self.lines))
 
 
 def table(rows: Iterable[Sequence[object]]) -> list[str]:
@@ -35,3 +40,10 @@ def duration(seconds: float) -> str:
     if abs(seconds) < 1e-3:
         return f"{seconds * 1e6:.1f} us"
     return f"{seconds * 1e3:.2f} ms" if abs(seconds) < 1 else f"{seconds:.2f} s"
+
+
+def size(nbytes: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if nbytes >> shift:
+            return f"{nbytes / (1 << shift):.1f} {unit}"
+    return f"{nbytes} bytes"

@@ -24,6 +24,12 @@ class Step(NamedTuple):
     launch: Launch
     memories: list[Memory]
 
+    @property
+    def written(self) -> list[tuple[int, Memory]]:
+        """With their positions among the kernel's parameters."""
+        pairs = enumerate(zip(self.memories, self.launch.kernel.parameters, strict=True))
+        return [(number, memory) for number, (memory, buffer) in pairs if buffer.space is Space.OUTPUT]
+
 
 class Port(NamedTuple):
     """A tensor that keeps its place from call to call, and the shape that it is seen in."""

@@ -32,6 +32,16 @@ class Region(NamedTuple):
         return np.ndarray(self.shape, self.dtype, memory.data, self.offset)
 
 
+class Result(NamedTuple):
+    """A value of the graph that a launch leaves in memory."""
+
+    binding: int
+    value: int
+    """Its position in `results.values_in_order`."""
+    part: int | None = None
+    """If the value is a concat's that several launches fill: which of its inputs this one writes."""
+
+
 @dataclass(frozen=True, eq=False)
 class Launch:
     name: str
@@ -48,6 +58,8 @@ class Launch:
     uniforms: tuple[int, ...] = ()
     after: tuple[int, ...] | None = None
     """The launches that it must wait for, in a plan with branches. Running all in order is right too."""
+    results: tuple[Result, ...] = ()
+    """Empty if it only fills scratch memory for the next launch."""
 
     def describe(self) -> str:
         return f"{self.name}, for {', '.join(map(str, self.origins))}" if self.origins else self.name
