@@ -56,7 +56,7 @@ def _measure(job):
     path, half, number = job
     task, device = _tasks(path, half)[number], find_device(_shared["backend"], None)
     rows, expected = [], None
-    for candidate in _sample(task, _shared["count"] if half else _shared["count"] // 2, random.Random()):
+    for candidate in _sample(task, _shared["count"], random.Random()):
         if time.time() > _shared["deadline"]:
             break
         row = {

@@ -4,6 +4,7 @@ from contextlib import closing
 
 from litefuse.compiler.build import fuse
 from litefuse.compiler.pieces import with_parts
+from litefuse.compiler.registry import candidates
 from litefuse.tflite import lower, read_model
 from litefuse.transforms import rewrite
 from litefuse.tuning.trial import Stand
@@ -16,7 +17,14 @@ def tasks_of(model, capabilities, half):
     shapes = [file.main.tensors[number].shape for number in file.main.inputs]
     graph = lower(file, [(int(batch), *shape[1:]) for shape in shapes] if batch else shapes)
     rewrite(graph)
-    return [piece.task for piece in with_parts(fuse(graph, capabilities, half)[0]) if not piece.parts]
+    tasks = [piece.task for piece in with_parts(fuse(graph, capabilities, half)[0]) if not piece.parts]
+    return [*tasks, *(inner for task in tasks for inner in _inner_tasks(task))]
+
+
+def _inner_tasks(task):
+    """Those that a family hands on to others."""
+    families = {type(each): each for each in candidates(task).accepted}
+    return [inner for each in families.values() for inner in each.inner_tasks(task)]
 
 
 def run_trial(device, task, candidate, lock):

@@ -19,6 +19,10 @@ class Setup:
     draws: int  # for each family; they go round its cases
     tensor_cores: bool = False
     pretended: dict = field(default_factory=dict)
+    has: tuple = ()  # the capabilities that some families need
+
+    def suits(self, family):
+        return (self.tensor_cores or not family.tensor_cores) and family.needs in (None, *self.has)
 
 
 def sm_75():
@@ -48,8 +52,8 @@ def cuda():
 SETUPS = [
     Setup(Target("simulator_sm_75_fp32", sm_75), 5),
     Setup(Target("simulator_sm_75_fp16", sm_75, "fp16"), 9, tensor_cores=True),
-    Setup(Target("simulator_sm_90_fp32", sm_90), 9),
-    Setup(Target("simulator_sm_90_fp16", sm_90, "fp16"), 9, tensor_cores=True),
+    Setup(Target("simulator_sm_90_fp32", sm_90), 9, has=("float_mma",)),
+    Setup(Target("simulator_sm_90_fp16", sm_90, "fp16"), 9, tensor_cores=True, has=("warpgroup_mma",)),
     Setup(Target("simulator_portable_fp32", portable), 5),
     Setup(Target("simulator_portable_fp16", portable, "fp16"), 3),
     Setup(Target("opencl_fp32", opencl), 1),
@@ -59,8 +63,8 @@ SETUPS = [
     Setup(Target("metal_fp16", metal_device, "fp16"), 2),
     Setup(Target("gles_gpu_style_fp32", gles), 1, pretended=GPU_STYLE),
     Setup(Target("gles_gpu_style_fp16", gles, "fp16"), 1, pretended=GPU_STYLE),
-    Setup(Target("cuda_fp32", cuda, needs_gpu=True), 18),
-    Setup(Target("cuda_fp16", cuda, "fp16", needs_gpu=True), 18, tensor_cores=True),
+    Setup(Target("cuda_fp32", cuda, needs_gpu=True), 18, has=("float_mma",)),
+    Setup(Target("cuda_fp16", cuda, "fp16", needs_gpu=True), 18, tensor_cores=True, has=("warpgroup_mma",)),
 ]
 
 
@@ -70,13 +74,12 @@ SETUPS = [
         pytest.param(setup, family, id=f"{setup.target.name}-{family.label}")
         for setup in SETUPS
         for family in FAMILIES
-        if (setup.tensor_cores or not family.tensor_cores)
-        and not (family.needs and "sm_75" in setup.target.name)
+        if setup.suits(family)
     ],
 )
 def test_forced_family(setup, family):
     inner = setup.target.device()
-    if family.tensor_cores and not (inner.capabilities.mma and family.suits(inner.capabilities)):
+    if (family.tensor_cores and not inner.capabilities.mma) or not family.suits(inner.capabilities):
         pytest.skip("needs a GPU with such tensor cores")
     cases = [case for case in family.cases if setup.target.takes(case)]
     first = SETUPS.index(setup)  # so that setups with few draws don't all take the same cases

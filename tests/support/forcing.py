@@ -172,6 +172,8 @@ FAMILIES = [
     ),
     Family("staged mma", PRODUCTS, tensor_cores=True),
     Family("direct mma", PRODUCTS + SMALL_PRODUCTS, tensor_cores=True),
+    Family("staged float mma", PRODUCTS, needs="float_mma"),
+    Family("direct float mma", PRODUCTS + SMALL_PRODUCTS, needs="float_mma"),
     Family("staged fma", PRODUCTS),
     Family("direct fma", PRODUCTS + SMALL_PRODUCTS),
     Family(

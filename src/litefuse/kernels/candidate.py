@@ -79,6 +79,10 @@ class Candidate(ABC):
         """Whether its estimate may get it chosen. If not, only a measurement does."""
         return True
 
+    def inner_tasks(self, task: Task) -> Sequence[Task]:
+        """What it hands on to other families, so that their estimates can be fitted to that too."""
+        return ()
+
     @abstractmethod
     def trace(self, task: Task) -> Sequence[Builder]:
         """The kernels to launch, in order."""

@@ -261,12 +261,14 @@ class Builder:
         return self.pool.make("halves", Type.HALVES, (first, second))
 
     def mma(self, sums: Sequence[Variable], a: Sequence[Expr], b: Sequence[Expr]) -> None:
-        assert self.capabilities.mma
-        self.emit(ir.Mma([variable.name for variable in sums], list(a), list(b)))
+        are_floats = a[0].type is Type.F32
+        assert self.capabilities.float_mma if are_floats else self.capabilities.mma
+        self.emit((ir.FloatMma if are_floats else ir.Mma)([x.name for x in sums], list(a), list(b)))
 
     def load_matrices(self, shared: Shared, index: Expr) -> list[Expr]:
         assert self.capabilities.mma
-        results = [self.pool.symbol(self.fresh("m"), Type.HALVES) for _ in range(4)]
+        type = Type.HALVES if shared.buffer.dtype == np.float16 else Type.F32
+        results = [self.pool.symbol(self.fresh("m"), type) for _ in range(4)]
         self.emit(ir.LoadMatrices(results, shared.buffer, index))
         return results
 

@@ -23,6 +23,8 @@ class Capabilities:
     """Runs of 32 threads (warps) can exchange registers."""
     mma: bool = False
     """Warps multiply 16×16 by 16×8 tiles of halves into floats, and load such tiles from shared memory."""
+    float_mma: bool = False
+    """They do the same for floats, about as accurately as multiply-adds and faster."""
     warpgroup_mma: bool = False
     """Four warps together multiply tiles of 64 rows that lie in shared memory, while they do other work."""
     async_copy: bool = False

@@ -173,12 +173,19 @@ class Mma(Statement):
         return iter((*self.a, *self.b))
 
 
+class FloatMma(Mma):
+    """The same for floats, with one in place of each pair of halves, and any number of such steps.
+
+    A step has 8 depths: four of `a`, and two of `b`.
+    """
+
+
 @dataclass(eq=False)
 class LoadMatrices(Statement):
-    """A warp reads four 8×8 matrices of halves from shared memory, as PTX's ldmatrix.
+    """A warp reads four matrices of 8 rows of 16 bytes from shared memory, as PTX's ldmatrix.
 
-    Lane 8i + r gives the index of row r of matrix i, and every lane gets the pair of halves at
-    [lane // 4, lane % 4 * 2] of each.
+    Lane 8i + r gives the index of row r of matrix i, and every lane gets the float or the pair of halves
+    at word lane % 4 of row lane // 4 of each.
     """
 
     results: list[Expr]

@@ -3,6 +3,8 @@
 from litefuse.lang import Capabilities
 
 KIB = 1024
+FAST_AT_TF32 = {(8, 0), (8, 7), (9, 0), (10, 0), (10, 3)}
+"""On the others, three TF32 products take longer than one of plain multiply-adds."""
 
 
 def cuda_capabilities(
@@ -19,6 +21,7 @@ def cuda_capabilities(
         float64=True,
         shuffle=True,
         mma=compute_capability >= (7, 5),
+        float_mma=compute_capability in FAST_AT_TF32,
         warpgroup_mma=compute_capability == (9, 0),
         branches=True,
         async_copy=compute_capability >= (8, 0),

@@ -71,9 +71,40 @@ HELPERS = {
 #endif
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }}""",
+    "mma_tf32": f"""{INLINE} void mma_tf32(float* c, const float* a, const float* b) {{
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}}""",
+    # TF32 drops 13 bits of each operand, so two more products add what those were worth. An infinity makes
+    # them NaN, which the maximum discards. Tensor cores round sums towards zero, so ours are added outside.
+    "float_mma": f"""template <int steps> {INLINE} void float_mma(float& c0, float& c1, float& c2, float& c3,
+    const float (&a)[4 * steps], const float (&b)[2 * steps]) {{
+  float c[4] = {{}}, a_rest[4 * steps], b_rest[2 * steps];
+#pragma unroll
+  for (int i = 0; i < 4 * steps; i++) a_rest[i] = a[i] - __uint_as_float(__float_as_uint(a[i]) & ~0x1fffu);
+#pragma unroll
+  for (int i = 0; i < 2 * steps; i++) b_rest[i] = b[i] - __uint_as_float(__float_as_uint(b[i]) & ~0x1fffu);
+#pragma unroll
+  for (int i = 0; i < steps; i++) {{
+    mma_tf32(c, a_rest + 4 * i, b + 2 * i);
+    mma_tf32(c, a + 4 * i, b_rest + 2 * i);
+  }}
+#pragma unroll
+  for (int i = 0; i < 4; i++) c[i] = fmaxf(c[i], -3.0e38f);
+#pragma unroll
+  for (int i = 0; i < steps; i++) mma_tf32(c, a + 4 * i, b + 2 * i);
+  c0 += c[0]; c1 += c[1]; c2 += c[2]; c3 += c[3];
+}}""",
     "load_matrices": f"""{INLINE} void load_matrices(uint& a, uint& b, uint& c, uint& d, const void* row) {{
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%0, %1, %2, %3}}, [%4];"
       : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
+}}""",
+    "load_floats": f"""{INLINE} void load_floats(float& a, float& b, float& c, float& d, const void* row) {{
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+      : "=f"(a), "=f"(b), "=f"(c), "=f"(d) : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
 }}""",
     "describe_lines": f"""{INLINE} unsigned long long describe_lines(const void* start) {{
   // A wgmma descriptor: swizzled by 128 bytes, with 1024 bytes from each 8 lines to the next.
@@ -265,13 +296,17 @@ class CudaDialect(Dialect):
             case ir.Shuffle(result, value, mask):
                 call = f"__shfl_xor_sync(0xffffffffu, {self.text(value)}, {mask})"
                 self.line(f"{self.TYPES[result.type]} {result.value} = {call};")
+            case ir.FloatMma(sums, a, b):
+                self.helper("mma_tf32")
+                operands = [f"{{{', '.join(map(self.text, side))}}}" for side in (a, b)]
+                self.line(f"{self.helper('float_mma')}<{len(b) // 2}>({', '.join(sums + operands)});")
             case ir.Mma(sums, a, b):
                 self.line(f"{self.helper('mma')}({', '.join([*sums, *map(self.text, a + b)])});")
             case ir.LoadMatrices(results, buffer, index):
                 names = ", ".join(result.value for result in results)
-                self.line(
-                    f"uint {names}; {self.helper('load_matrices')}({names}, {self._address(buffer, index)});"
-                )
+                type = results[0].type
+                function = self.helper("load_floats" if type is Type.F32 else "load_matrices")
+                self.line(f"{self.TYPES[type]} {names}; {function}({names}, {self._address(buffer, index)});")
             case ir.CopyAsync(target, target_index, source, source_index, _, where):
                 ends = f"{self._address(target, target_index)}, {self._address(source, source_index)}"
                 self.line(f"{self.helper('copy_async')}({ends}, {self.text(where)});")

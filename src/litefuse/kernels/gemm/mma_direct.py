@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import ClassVar
 
 from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.cost import Work, microseconds
@@ -31,9 +32,11 @@ def insist_on_tensor_cores(task: Task) -> Gemm:
     return gemm
 
 
-def _run(gemm: Gemm) -> int:
-    """Depths of one thread in one turn; four threads share a row."""
-    return 8 if gemm.k > 16 else 4 if gemm.k > 8 else 2
+def insist_on_float_products(task: Task) -> Gemm:
+    insist(task.capabilities.float_mma, "the device's tensor cores are too slow at floats, or it has none")
+    gemm = as_gemm(task).today
+    insist(not gemm.may_round, "halves will do")
+    return gemm
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,19 @@ class DirectMma(Candidate):
     split: int
     """Warps along the depth."""
     name = "direct mma"
+    packed: ClassVar[int] = 2
+    """Depths in one register."""
+    insist_on_fit = staticmethod(insist_on_tensor_cores)
+
+    @classmethod
+    def _run(cls, gemm: Gemm) -> int:
+        """Depths of one thread in one turn; four threads share a row."""
+        return 4 * cls.packed if gemm.k > 8 * cls.packed else 2 * cls.packed if gemm.k > 8 else 2
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[DirectMma]:
-        gemm = insist_on_tensor_cores(task)
-        steps, down, across = ceil_div(gemm.k, 4 * _run(gemm)), ceil_div(gemm.m, 16), ceil_div(gemm.n, 8)
+        gemm = cls.insist_on_fit(task)
+        steps, down, across = ceil_div(gemm.k, 4 * cls._run(gemm)), ceil_div(gemm.m, 16), ceil_div(gemm.n, 8)
         # Only the least size that reaches each count of tiles, or of turns.
         widths = {ceil_div(across, ceil_div(across, n)) for n in (1, 2, 3, 4, 6, 8, 12, 16)} | {1, 2, 4, 8}
         splits = {ceil_div(steps, ceil_div(steps, n)) for n in (1, 2, 4, 8, 16)}
@@ -70,32 +81,39 @@ class DirectMma(Candidate):
 
     def _turns(self, gemm: Gemm) -> tuple[int, int, float]:
         """How many turns there are, how many are in flight, and the registers that one takes."""
-        turns = ceil_div(gemm.k, 4 * _run(gemm) * self.split)
-        spread = 1 if gemm.a_run >= 2 else 2
-        registers = (2 * self.rows * gemm.a_cost * spread + self.columns) * _run(gemm) / 2
+        turns = ceil_div(gemm.k, 4 * self._run(gemm) * self.split)
+        spread = 1 if gemm.a_run >= 2 else self.packed
+        registers = (2 * self.rows * gemm.a_cost * spread + self.columns) * self._run(gemm) / self.packed
         budget = min(FETCH_REGISTERS, 2048 // (self.warps * self.split) - 40 - 4 * self.rows * self.columns)
+        budget -= self._spare_registers
         return turns, even_share(turns, max(1, int(budget // registers))), registers
+
+    @property
+    def _spare_registers(self) -> int:
+        """What a product needs beyond its operands and sums."""
+        return 0
 
     def work(self, task: Task) -> Work:
         gemm = as_gemm(task).today
         turns, ahead, registers = self._turns(gemm)
-        run, rows, columns = _run(gemm), 16 * self.rows * self.warps, 8 * self.columns
+        run, rows, columns = self._run(gemm), 16 * self.rows * self.warps, 8 * self.columns
         a_loads = min(2 * self.rows, gemm.m) * gemm.a_cost * run / min(run, gemm.a_run)
         b_loads = self.columns * (1 if gemm.weights is not None else 4)
-        products = self.rows * self.columns * ceil_div(run, 4)
+        products = self.rows * self.columns * ceil_div(run, 2 * self.packed)
         a_extra = (6 if gemm.taps > 1 else 1) + (1.5 * run if gemm.a_cost > 1 else 0)
         each_turn = a_loads * (1 + a_extra) + b_loads + products
         sums = 4 * self.rows * self.columns
         ending = 40 + sums * (2 + 2 * task.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
+        lines = min(rows, gemm.m) * max(1, gemm.a_cost / 4) / gemm.taps**0.5 + columns
         return Work(
             groups=gemm.batch * ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns),
             threads=WARP * self.warps * self.split,
-            registers=sums + min(160, ahead * registers),
+            registers=sums + self._spare_registers + min(160, ahead * registers),
             round_trips=ceil_div(turns, ahead),
             loads=turns * (2 * a_loads + b_loads) + sums / 4 / self.split,
             instructions=turns * each_turn + ending,
             code=min(turns, 2 * ahead) * each_turn + ending,
-            group_bytes=2 * gemm.k * (min(rows, gemm.m) * max(1, gemm.a_cost / 4) / gemm.taps**0.5 + columns),
+            group_bytes=4 / self.packed * gemm.k * lines,
             products=turns * products,
             barriers=self.split > 1,
             shared_bytes=exchange_bytes(rows, columns, self.split),
@@ -106,7 +124,7 @@ class DirectMma(Candidate):
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, gemm = Builder(task.capabilities), as_gemm(task)
-        run, pairs = _run(gemm.today), _run(gemm.today) // 2
+        run = self._run(gemm.today)
         tile = Tile(
             k, gemm, WARP * self.warps * self.split, 16 * self.rows * self.warps, 8 * self.columns, self.split
         )
@@ -116,25 +134,52 @@ class DirectMma(Candidate):
         b = gemm.b(8 * fragments.joined, 4 * run)
 
         def fetch(turn: Expr) -> list[Expr]:
-            """Pairs of depths: those of each of the thread's columns, then of each of its rows."""
+            """Registers of depths: those of each of the thread's columns, then of each of its rows."""
             first = ((turn * self.split + share) * 4 + quarter) * run
             depths = [first + i for i in range(run)]
             columns = [tile.left + fragments.column(j * 8 + line) for j in range(self.columns)]
             rows = [tile.top + top + i * 8 + line for i in range(2 * self.rows)]
             values = [b(k, tile.batch, column, depth) for column in columns for depth in depths]
             values += [gemm.a(k, tile.batch, row, depth) for row in rows for depth in depths]
-            return [k.halves(*values[i : i + 2]) for i in range(0, len(values), 2)]
+            return self._registers(k, values)
 
         def multiply(fetched: list[Expr]) -> None:
-            zero = k.pool.constant(0, Type.HALVES)
-            lines = [[*fetched[i : i + pairs], zero] for i in range(0, len(fetched), pairs)]
-            for p, i in product(range(0, pairs, 2), range(self.rows)):
-                upper, lower = lines[self.columns + 2 * i], lines[self.columns + 2 * i + 1]
-                for j, sums in enumerate(fragments.sums[i]):
-                    k.mma(sums, [upper[p], lower[p], upper[p + 1], lower[p + 1]], lines[j][p : p + 2])
+            count = run // self.packed
+            lines = [fetched[i : i + count] for i in range(0, len(fetched), count)]
+            self._multiply(k, fragments, lines[self.columns :], lines[: self.columns])
 
         turns, ahead = ceil_div(gemm.k, 4 * run * self.split), self._turns(gemm.today)[1]
         early = tile.hold(fragments.places(top, k.value(0)), share)
         through_registers(k, turns, ahead, fetch, multiply, early)
         tile.write()
         return [k]
+
+    def _registers(self, k: Builder, values: list[Expr]) -> list[Expr]:
+        return [k.halves(*values[i : i + 2]) for i in range(0, len(values), 2)]
+
+    def _multiply(self, k: Builder, fragments: WarpTile, a: list[list[Expr]], b: list[list[Expr]]) -> None:
+        """Both come as the registers of each of the thread's lines."""
+        count, zero = len(a[0]), k.pool.constant(0, Type.HALVES)
+        for p, i in product(range(0, count, 2), range(self.rows)):
+            upper, lower = [*a[2 * i], zero], [*a[2 * i + 1], zero]
+            for j, sums in enumerate(fragments.sums[i]):
+                k.mma(sums, [upper[p], lower[p], upper[p + 1], lower[p + 1]], [*b[j], zero][p : p + 2])
+
+
+class DirectFloatMma(DirectMma):
+    name = "direct float mma"
+    packed = 1
+    insist_on_fit = staticmethod(insist_on_float_products)
+
+    @property
+    def _spare_registers(self) -> int:
+        return 8 * self.rows + 12
+
+    def _registers(self, k: Builder, values: list[Expr]) -> list[Expr]:
+        return values
+
+    def _multiply(self, k: Builder, fragments: WarpTile, a: list[list[Expr]], b: list[list[Expr]]) -> None:
+        for i, row in enumerate(fragments.sums):
+            interleaved = [x for pair in zip(a[2 * i], a[2 * i + 1], strict=True) for x in pair]
+            for sums, column in zip(row, b, strict=True):
+                k.mma(sums, interleaved, column)

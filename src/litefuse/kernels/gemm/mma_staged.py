@@ -5,54 +5,55 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.fragments import WarpTile
-from litefuse.kernels.gemm.mma_direct import insist_on_tensor_cores
+from litefuse.kernels.gemm.mma_direct import insist_on_float_products, insist_on_tensor_cores
 from litefuse.kernels.gemm.pipeline import Piece, through_shared
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.gemm.tile import Tile, exchange_bytes
 from litefuse.lang import Builder, Expr
 from litefuse.lang.ir import WARP, Lines
-from litefuse.numeric import ceil_div
+from litefuse.numeric import DType, ceil_div
 from litefuse.sizes import is_fixed
+
+FLOAT_STEPS = 4
+"""Of floats, in one product: each product ends with additions, and each step takes registers."""
 
 
 class SwizzledStages:
-    """Stages of `lines` × `depth` halves, with each line's 16-byte chunks permuted across the banks."""
+    """Stages of `lines` × `depth` elements, with each line's 16-byte chunks permuted across the banks."""
 
-    def __init__(self, k: Builder, stages: int, lines: int, depth: int) -> None:
-        self._k, self._lines, self._depth = k, lines, depth
-        self.shared = k.shared(np.float16, stages * lines * depth)
+    def __init__(self, k: Builder, dtype: DType, stages: int, lines: int, depth: int) -> None:
+        self._k, self._lines, self._depth, self._run = k, lines, depth, 16 // dtype.itemsize
+        self.shared = k.shared(dtype, stages * lines * depth)
 
     def index(self, stage: Expr, line: Expr, chunk: Expr) -> Expr:
-        chunks = min(8, self._depth // 8)
+        chunks = min(8, self._depth // self._run)
         block, within = divmod(chunk, chunks)
         turned = within ^ (line // (8 // chunks) % chunks)
-        return stage * (self._lines * self._depth) + ((block * self._lines + line) * chunks + turned) * 8
+        place = (block * self._lines + line) * chunks + turned
+        return stage * (self._lines * self._depth) + place * self._run
 
     def lines(self, stage: Expr, line: Expr, chunk: Expr) -> Lines:
-        """From this line on, which is a multiple of 8."""
+        """Of halves, from this line on, which is a multiple of 8."""
         block, within = divmod(chunk, 8)
         start = stage * (self._lines * self._depth) + ((block * self._lines + line) * 8 + within) * 8
         return Lines(self.shared.buffer, start)
 
     def pieces(self, stage: Expr, turn: Expr, element: Callable[[Expr, Expr], Expr]) -> list[Piece]:
         """This thread's share of a stage, from elements by line and depth."""
-        thread, chunks = self._k.thread, self._depth // 8
+        thread, chunks = self._k.thread, self._depth // self._run
         result = []
         for first in range(0, self._lines * chunks, thread.high + 1):
             line, chunk = divmod(thread + first, chunks)
-            start = turn * self._depth + chunk * 8
-            result.append(
-                Piece(
-                    self.shared, self.index(stage, line, chunk), [element(line, start + i) for i in range(8)]
-                )
-            )
+            start = turn * self._depth + chunk * self._run
+            values = [element(line, start + i) for i in range(self._run)]
+            result.append(Piece(self.shared, self.index(stage, line, chunk), values))
         return result
 
 
@@ -65,9 +66,9 @@ class Ring(NamedTuple):
     inputs: Callable[[Expr, Expr], list[Piece]]
 
 
-def insist_on_staging(task: Task) -> Gemm:
-    gemm = insist_on_tensor_cores(task)
-    insist(gemm.k > 32 and gemm.m > 16 and gemm.n > 16, "the product is too small to stage")
+def insist_on_staging(task: Task, packed: int = 2) -> Gemm:
+    gemm = insist_on_tensor_cores(task) if packed == 2 else insist_on_float_products(task)
+    insist(gemm.k > 16 * packed and gemm.m > 16 and gemm.n > 16, "the product is too small to stage")
     insist(is_fixed(as_gemm(task).k), "it assumes a fixed depth")
     insist(gemm.a_cost <= 2, "the input is costly to compute")
     return gemm
@@ -85,19 +86,22 @@ class StagedMma(Candidate):
     split: int
     stages: int
     name = "staged mma"
+    packed: ClassVar[int] = 2
+    """Depths in one register."""
+    # Rows, columns, and the warps down, across and along the depth.
+    shapes: ClassVar[Sequence[tuple[int, int, int, int, int]]] = [
+        (128, 128, 2, 4, 1), (128, 64, 4, 2, 1), (128, 64, 2, 2, 1), (64, 128, 2, 4, 1),
+        (256, 64, 4, 2, 1), (64, 64, 2, 2, 1), (64, 64, 2, 2, 2), (64, 32, 2, 1, 2), (64, 32, 2, 1, 4),
+        (32, 64, 1, 2, 4), (32, 32, 1, 1, 4), (32, 32, 1, 1, 8), (128, 32, 4, 1, 1),
+    ]  # fmt: skip
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[StagedMma]:
-        gemm = insist_on_staging(task)
-        # Rows, columns, and the warps down, across and along the depth.
-        shapes = [
-            (128, 128, 2, 4, 1), (128, 64, 4, 2, 1), (128, 64, 2, 2, 1), (64, 128, 2, 4, 1),
-            (256, 64, 4, 2, 1), (64, 64, 2, 2, 1), (64, 64, 2, 2, 2), (64, 32, 2, 1, 2), (64, 32, 2, 1, 4),
-            (32, 64, 1, 2, 4), (32, 32, 1, 1, 4), (32, 32, 1, 1, 8), (128, 32, 4, 1, 1),
-        ]  # fmt: skip
-        for (rows, columns, down, across, split), depth in product(shapes, (32, 64, 128)):
+        gemm = insist_on_staging(task, cls.packed)
+        for (rows, columns, down, across, split), depth in product(cls.shapes, (32, 64, 128)):
             threads, turns = WARP * down * across * split, ceil_div(gemm.k, depth)
-            if depth < 16 * split or min(rows, columns) * depth // 8 < threads or depth >= 2 * gemm.k:
+            chunks = depth // (4 * cls.packed)
+            if depth < 16 * split or min(rows, columns) * chunks < threads or depth >= 2 * gemm.k:
                 continue
             for stages in {min(n, turns + 1) for n in (3, 5)} if task.capabilities.async_copy else {2}:
                 each = cls(rows, columns, depth, down, across, split, stages)
@@ -106,7 +110,7 @@ class StagedMma(Candidate):
                     fits
                     and rows < 2 * gemm.m
                     and columns < 2 * gemm.n
-                    and (rows + columns) * depth <= 96 * threads
+                    and (rows + columns) * chunks <= 12 * threads
                 ):
                     yield each
 
@@ -114,16 +118,21 @@ class StagedMma(Candidate):
     def _threads(self) -> int:
         return WARP * self.warps_down * self.warps_across * self.split
 
+    @property
+    def _steps(self) -> int:
+        """A warp's products along one stage."""
+        return self.depth // (8 * self.packed) // self.split
+
     def work(self, task: Task) -> Work:
         gemm = as_gemm(task).today
         turns = ceil_div(gemm.k, self.depth)
         rows, columns = self.rows // self.warps_down // 16, self.columns // self.warps_across // 8
-        steps, sums = self.depth // 16 // self.split, 4 * rows * columns
-        copies = staging_loads(gemm, self.rows, self.columns) * self.depth / self._threads
+        steps, sums, size = self._steps, 4 * rows * columns, 4 // self.packed
+        copies = staging_loads(gemm, self.rows, self.columns, 16 // size) * self.depth / self._threads
         reads = steps * (rows + columns / 2)
         each_turn = 10 + copies * (6 if gemm.taps > 1 else 3) + reads + steps * rows * columns
         ending = 60 + sums * (2 + 2 * task.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
-        ring_bytes = 2 * self.stages * (self.rows + self.columns) * self.depth
+        ring_bytes = size * self.stages * (self.rows + self.columns) * self.depth
         return Work(
             groups=gemm.batch * ceil_div(gemm.m, self.rows) * ceil_div(gemm.n, self.columns),
             threads=self._threads,
@@ -132,7 +141,7 @@ class StagedMma(Candidate):
             loads=turns * (copies + reads) + sums / 4 / self.split,
             instructions=turns * each_turn + ending,
             code=each_turn + 4 * copies * self.stages + ending,
-            group_bytes=2 * turns * self.depth * (self.rows + self.columns),
+            group_bytes=size * turns * self.depth * (self.rows + self.columns),
             products=turns * steps * rows * columns,
             barriers=turns + (self.split > 1),
             shared_bytes=ring_bytes + exchange_bytes(self.rows, self.columns, self.split),
@@ -148,8 +157,9 @@ class StagedMma(Candidate):
         height, width = self.rows // self.warps_down, self.columns // self.warps_across
         top, left = down * height, across * width
         fragments = WarpTile(k, height // 16, width // 8)
-        a_stages = SwizzledStages(k, self.stages, self.rows, self.depth)
-        b_stages = SwizzledStages(k, self.stages, self.columns, self.depth)
+        dtype = np.dtype(np.float16 if self.packed == 2 else np.float32)
+        a_stages = SwizzledStages(k, dtype, self.stages, self.rows, self.depth)
+        b_stages = SwizzledStages(k, dtype, self.stages, self.columns, self.depth)
         b = gemm.b(self.columns, self.depth)
 
         def weights(stage: Expr, turn: Expr) -> list[Piece]:
@@ -161,7 +171,7 @@ class StagedMma(Candidate):
             return a_stages.pieces(stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d))
 
         k.prefetch(tile.hold(fragments.places(top, left), share))
-        chunks = [(step * self.split + share) * 2 for step in range(self.depth // 16 // self.split)]
+        chunks = [(step * self.split + share) * 2 for step in range(self._steps)]
         self._multiply_all(
             k,
             Ring(a_stages, b_stages, weights, inputs),
@@ -182,29 +192,49 @@ class StagedMma(Candidate):
         corner: tuple[Expr, Expr],
         chunks: list[Expr],
     ) -> None:
-        """`corner` is the warp's place in the tile, and `chunks` where its runs of 16 depths start."""
+        """`corner` is the warp's place in the tile, and `chunks` where its steps start."""
         (top, left), lane = corner, k.thread % WARP
+        together = 1 if self.packed == 2 else FLOAT_STEPS
 
         def multiply(stage: Expr) -> None:
-            for chunk in chunks:
+            def load(stages: SwizzledStages, line: Expr, chunks: list[Expr]) -> list[list[Expr]]:
+                return [k.load_matrices(stages.shared, stages.index(stage, line, x)) for x in chunks]
+
+            for first in range(0, len(chunks), together):
+                run = chunks[first : first + together]
                 a = [
-                    k.load_matrices(
-                        ring.a.shared, ring.a.index(stage, top + 16 * i + lane % 16, chunk + lane // 16)
-                    )
+                    load(ring.a, top + 16 * i + lane % 16, [x + lane // 16 for x in run])
                     for i in range(len(fragments.sums))
                 ]
                 for j in range(0, len(fragments.sums[0]), 2):
-                    line = left + 8 * j + lane // 16 * 8 + lane % 8
-                    two = k.load_matrices(ring.b.shared, ring.b.index(stage, line, chunk + lane // 8 % 2))
+                    two = load(
+                        ring.b, left + 8 * j + lane // 16 * 8 + lane % 8, [x + lane // 8 % 2 for x in run]
+                    )
                     for (i, sums), half in product(enumerate(fragments.sums), range(2)):
-                        k.mma(sums[j + half], a[i], two[2 * half : 2 * half + 2])
+                        b = [x for step in two for x in step[2 * half : 2 * half + 2]]
+                        k.mma(sums[j + half], [x for step in a[i] for x in step], b)
 
         through_shared(k, turns, self.stages, ring.weights, ring.inputs, multiply)
 
 
-def staging_loads(gemm: Gemm, rows: int, columns: int) -> float:
+class StagedFloatMma(StagedMma):
+    name = "staged float mma"
+    packed = 1
+    shapes = (
+        (128, 64, 4, 2, 1), (64, 128, 2, 4, 1), (128, 32, 4, 1, 1), (128, 32, 4, 1, 2), (64, 64, 2, 2, 1),
+        (64, 64, 2, 2, 2), (64, 32, 2, 1, 2), (64, 32, 2, 1, 4), (32, 64, 1, 2, 2),
+        (32, 64, 1, 2, 4), (32, 32, 1, 1, 4), (32, 32, 1, 1, 8), (32, 32, 2, 1, 4), (16, 32, 1, 1, 4),
+    )  # fmt: skip
+
+    def work(self, task: Task) -> Work:
+        work = super().work(task)
+        return work._replace(registers=work.registers + 24 * min(self._steps, FLOAT_STEPS))
+
+
+def staging_loads(gemm: Gemm, rows: int, columns: int, chunk: int) -> float:
     """A group's loads for each depth. Those that can't be copied whole pass through registers, at a price."""
-    is_plain = gemm.a_cost == 1 and gemm.a_run == 8
-    return rows * gemm.a_cost / gemm.a_run * (1 if is_plain else 2) + columns / (
-        2 if gemm.weights is None else 8
+    run = min(chunk, gemm.a_run)
+    is_plain = gemm.a_cost == 1 and run == chunk
+    return rows * gemm.a_cost / run * (1 if is_plain else 2) + columns / (
+        2 if gemm.weights is None else chunk
     )

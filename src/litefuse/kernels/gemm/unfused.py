@@ -40,6 +40,9 @@ class Unfused(Candidate):
         first, second = _halves(task)
         return self.producer.estimate(first) + self.product.estimate(second)
 
+    def inner_tasks(self, task: Task) -> Sequence[Task]:
+        return _halves(task)
+
     def trace(self, task: Task) -> Sequence[Builder]:
         first, second = _halves(task)
         return [*self.producer.trace(first), *self.product.trace(second)]

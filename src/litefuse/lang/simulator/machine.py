@@ -181,10 +181,11 @@ class _Machine:
 
     def _load_matrices(self, load: ir.LoadMatrices) -> None:
         self._together(WARP, "matrix load")
-        at, threads = self._locate(load.buffer, load.index, 8, self._active)
-        rows = np.zeros((len(self._active), 8), np.float16)
+        width = 16 // load.buffer.dtype.itemsize
+        at, threads = self._locate(load.buffer, load.index, width, self._active)
+        rows = np.zeros((len(self._active), width), load.buffer.dtype)
         rows[self._active] = self._shared[load.buffer].read(at, np.full_like(threads, SEVERAL))
-        matrices = rows.view(np.uint32).reshape(-1, 4, WARP)
+        matrices = rows.view(DTYPES[load.results[0].type]).reshape(-1, 4, WARP)
         for position, result in enumerate(load.results):
             self._registers[result.value] = matrices[:, position].reshape(-1)
 
@@ -217,17 +218,14 @@ class _Machine:
     def _mma(self, mma: ir.Mma) -> None:
         self._together(WARP, "matrix product")
 
-        def tile(register: Expr) -> Array:
-            return (
-                np.ascontiguousarray(self._each(register))
-                .view(np.float16)
-                .reshape(-1, 8, 8)
-                .astype(np.float32)
-            )
+        def lines(registers: Sequence[Expr]) -> Array:
+            """By warp, line and depth."""
+            words = np.concatenate([self._each(x).reshape(-1, 8, 4) for x in registers], axis=2)
+            return words if isinstance(mma, ir.FloatMma) else words.view(np.float16).astype(np.float32)
 
-        a, b = [tile(register) for register in mma.a], [tile(register) for register in mma.b]
+        b = lines(mma.b).transpose(0, 2, 1)
         for half in range(2):
-            product = a[half] @ b[0].transpose(0, 2, 1) + a[half + 2] @ b[1].transpose(0, 2, 1)
+            product = lines(mma.a[half::2]) @ b
             for column, name in enumerate(mma.sums[2 * half : 2 * half + 2]):
                 old = self._registers[name]
                 self._registers[name] = np.where(
