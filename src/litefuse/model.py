@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from litefuse.backends import Device, Program, find_device
-from litefuse.backends.base import Held
+from litefuse.backends.base import Held, out_of_host_memory
 from litefuse.errors import InputError, ModelError, UnsupportedError
 from litefuse.execution import HostOperator, Session
 from litefuse.explain import explain
@@ -44,13 +44,18 @@ class Model:
     """A compiled model, from `load`. Call it with its inputs. Calls from several threads take turns."""
 
     def __init__(self, source: ModelSource | ModelFile, device: Device, options: Options) -> None:
-        self._open(Session(read_model(source), device, options), 0, {}, {})
+        session = Session(read_model(source), device, options)
+        try:
+            self._open(session, 0, {}, {})
+        except BaseException:
+            session.close()  # whoever keeps the error keeps this frame
+            raise
 
     def _open(
         self, session: Session, subgraph: int, inputs: Mapping[str, int], outputs: Mapping[str, int]
     ) -> None:
         """`inputs` and `outputs` give tensors other names than their own."""
-        self._session, self._lock, self._entry = session, session.lock, session.entry(subgraph)
+        self._session, self._entry = session, session.entry(subgraph)
         self._input_names, self._output_names = (
             {n: name for name, n in x.items()} for x in (inputs, outputs)
         )
@@ -106,7 +111,7 @@ class Model:
         if signature is None:
             raise InputError(f"the model has the signatures {list(self.signatures)}, but not {key!r}")
         model = Model.__new__(Model)
-        with self._lock:
+        with self._session.lock:
             model._open(self._session, signature.subgraph, signature.inputs, signature.outputs)
         return model
 
@@ -116,23 +121,26 @@ class Model:
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> tuple[Any, ...]:
         """NumPy arrays; or arrays on the GPU, if an input offers DLPack there."""
-        with self._lock:
+        with self._session.lock:
             arrays = self._bind(inputs, named)
             shapes = tuple([array.shape for array in arrays])
-            if shapes != self._entry.shapes:
-                self._resize(shapes)
-            for array in arrays:
-                if type(array) is not np.ndarray:
-                    return tuple(self._entry.run_resident(arrays))
-            return tuple(self._entry.run(arrays))
+            try:
+                if shapes != self._entry.shapes:
+                    self._resize(shapes)
+                for array in arrays:
+                    if type(array) is not np.ndarray:
+                        return tuple(self._entry.run_resident(arrays))
+                return tuple(self._entry.run(arrays))
+            except MemoryError as error:
+                raise out_of_host_memory(error) from None
 
     def reset_state(self) -> None:
-        with self._lock:
+        with self._session.lock:
             self._session.reset(resources=True)
 
     def close(self) -> None:
-        with self._lock:
-            self._session.close()
+        """Free the device's memory, once any call in another thread has ended."""
+        self._session.close()
 
     def __enter__(self) -> Model:
         return self
@@ -150,8 +158,9 @@ class Model:
     @contextmanager
     def _hold(self) -> Iterator[list[Program]]:
         """The device's programs, in the order of `kernels`."""
-        with self._lock:
+        with self._session.lock:
             self._session.require_open()
+            self._entry.settle()
             if any(stage.is_closed for stage in self._entry.stages):
                 raise UnsupportedError("a call of this model runs more programs than are kept")
             yield self._programs
@@ -201,10 +210,6 @@ def _as_input(value: ArrayLike, info: TensorInfo, device: Device) -> Held:
     return array
 
 
-def checked_options(precision: str, tune: bool | float, resizable: bool, fallback: bool) -> Options:
-    return Options(precision, tune, resizable, fallback)
-
-
 def load(
     model: ModelSource | ModelFile,
     backend: str = "auto",
@@ -217,7 +222,7 @@ def load(
     """Compile a .tflite file, given as a path or as bytes.
 
     Args:
-        backend: "cuda", "opencl", "numpy", or "auto" for the best GPU.
+        backend: "cuda", "metal", "opencl", "gles", "numpy" for the host alone, or "auto" for the best GPU.
         device: a position in `devices()`, or part of a name.
         precision: "fp16" stores and multiplies halves, and sums in fp32.
         tune: measure candidate kernels on the device, for up to 45 seconds or as many as given. The
@@ -225,5 +230,5 @@ def load(
         resizable: take new input shapes without compiling, for somewhat slower kernels.
         fallback: whether operators may run on the host.
     """
-    options = checked_options(precision, tune, resizable, fallback)
+    options = Options(precision, tune, resizable, fallback)
     return Model(read_model(model), find_device(backend, device), options)

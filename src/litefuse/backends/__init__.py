@@ -2,9 +2,12 @@
 
 import functools
 import importlib
+import sys
+import threading
 import warnings
 from typing import NamedTuple
 
+from litefuse.backends import forks
 from litefuse.backends.base import Device, Program
 from litefuse.backends.trust import fault_of
 from litefuse.errors import DeviceError, InputError
@@ -50,19 +53,42 @@ class Survey(NamedTuple):
     """If there is no device: why, and what to install."""
 
 
+_lock = threading.RLock()
+"""So that threads which load at once start a driver once, and test a device once."""
+_drivers_devices: list[Device] = []
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    forks.abandon(_drivers_devices)
+
+
+forks.in_each_child(_after_fork)
+
+
 @functools.cache
 def survey(backend: str) -> Survey:
     module, remedy, _ = BACKENDS[backend]
+    if backend == "numpy":
+        return Survey(importlib.import_module(module).find_devices(), "")
+    if backend in forks.inherited:
+        return Survey([], str(forks.refusal(backend)))
+    forks.started.add(backend)  # beforehand, since another thread may fork meanwhile
     try:
-        found = importlib.import_module(module).find_devices()
+        found, problem = importlib.import_module(module).find_devices(), "no device was found"
     except (ImportError, DeviceError) as error:
-        return Survey([], f"{error}; it needs {remedy}")
-    return Survey(found, "" if found else f"no device was found; it needs {remedy}")
+        found, problem = [], str(error)
+    if not found:
+        forks.started.discard(backend)
+    _drivers_devices.extend(found)
+    return Survey(found, "" if found else f"{problem}; it needs {remedy}")
 
 
 def devices() -> list[Device]:
     """Every device of every back end. `load` takes a position in this list, or part of a name."""
-    return [device for backend in BACKENDS for device in survey(backend).devices]
+    with _lock:
+        return [device for backend in BACKENDS for device in survey(backend).devices]
 
 
 def find_device(backend: str, device: int | str | None) -> Device:
@@ -70,14 +96,26 @@ def find_device(backend: str, device: int | str | None) -> Device:
         raise InputError(
             f"backend must be one of {', '.join(map(repr, ['auto', *BACKENDS]))}, not {backend!r}"
         )
-    if backend != "auto" and not survey(backend).devices:
-        raise DeviceError(f"the {backend} back end is not available: {survey(backend).problem}")
-    if device is not None:
-        return _named_device(backend, device)
-    if backend != "auto":
-        return max(survey(backend).devices, key=lambda each: each.is_gpu)
-    gpus = (each for name in BACKENDS for each in survey(name).devices if each.is_gpu and _is_trusted(each))
-    return next(gpus, None) or _without_gpu()
+    with _lock:
+        if backend != "auto" and not survey(backend).devices:
+            forks.require_own(backend)
+            raise DeviceError(f"the {backend} back end is not available: {survey(backend).problem}")
+        if device is not None:
+            return _named_device(backend, device)
+        if backend != "auto":
+            return max(survey(backend).devices, key=lambda each: each.is_gpu)
+        return _first_gpu() or _without_gpu()
+
+
+def _first_gpu() -> Device | None:
+    for backend in BACKENDS:
+        found = survey(backend).devices
+        if not found:
+            forks.require_own(backend)  # a fork mustn't send a model to the processor in silence
+        for device in found:
+            if device.is_gpu and _is_trusted(device):
+                return device
+    return None
 
 
 def _named_device(backend: str, wanted: int | str) -> Device:
@@ -94,6 +132,7 @@ def _named_device(backend: str, wanted: int | str) -> Device:
 
 @functools.cache  # so that it warns once
 def _is_trusted(device: Device) -> bool:
+    forks.require_own(device.backend)
     if fault := fault_of(device):
         message = f"{device.name} ({device.backend}) fails its self-test, and is passed over: {fault}"
         warnings.warn(message, RuntimeWarning, stacklevel=5)
@@ -104,10 +143,12 @@ def _is_trusted(device: Device) -> bool:
 def _without_gpu() -> Device:
     others = (each for backend in ("opencl", "numpy") for each in survey(backend).devices)
     device = next(each for each in others if _is_trusted(each))
-    remedies = " ".join(
-        f"The {name} back end needs {backend.remedy}." for name, backend in BACKENDS.items() if backend.remedy
+    remedy = (
+        "litefuse[metal]" if sys.platform == "darwin" else "your GPU's driver, and litefuse[cuda] for NVIDIA"
     )
     warnings.warn(
-        f"no GPU was found, so litefuse runs on {device.name}. {remedies}", RuntimeWarning, stacklevel=4
+        f"no GPU was found, so litefuse runs on {device.name}. Install {remedy}; see `litefuse devices`",
+        RuntimeWarning,
+        stacklevel=4,
     )
     return device

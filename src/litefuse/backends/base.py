@@ -40,6 +40,8 @@ class Program(ABC):
     plan: Plan | None = None
     sources: Sequence[str] = ()
     """Of each launch."""
+    graph: Graph | None = None
+    """Set if it runs on the host, in place of a plan."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -126,6 +128,21 @@ class KernelDevice(Device):
     def load(self, graph: Graph, options: Options) -> Program:
         with planned(self, graph, options) as plan:
             return self.open(plan, options.poison)
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """Whatever worked before it still does."""
+
+
+def out_of_memory(nbytes: int, kind: str = "device memory") -> OutOfMemoryError:
+    return OutOfMemoryError(f"out of {kind}: {nbytes:,} bytes ({nbytes / 2**20:,.0f} MiB) were wanted")
+
+
+def out_of_host_memory(error: MemoryError) -> OutOfMemoryError:
+    """NumPy's own error says how much it wanted."""
+    if isinstance(error, OutOfMemoryError):
+        return error
+    return OutOfMemoryError(f"out of host memory: {error}" if str(error) else "out of host memory")
 
 
 def compile_error(launch: Launch, log: str) -> DeviceError:

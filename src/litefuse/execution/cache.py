@@ -36,21 +36,30 @@ class StageCache:
     def _resized(self, point: Point, variables: Variables) -> tuple[Stage | None, list[str]]:
         """A stage that now serves the point, or else the axes that kept one from it."""
         reasons: list[str] = []
-        for old, stage in reversed(self._stages.items()):
+        for old, stage in reversed(list(self._stages.items())):
             if stage.assumptions and _family(old) == _family(point):
                 if not (broken := stage.assumptions.broken_by(point)):
                     variables.take_back(stage.keeper)
-                    stage.resize(stage.assumptions.values(point))
-                    return self._stages.pop(old), []
+                    del self._stages[old]  # after Ctrl-C, nothing would say which sizes it has
+                    try:
+                        stage.resize(stage.assumptions.values(point))
+                    except Exception:
+                        if not stage.is_closed:
+                            self._stages[old] = stage
+                        raise
+                    return stage, []
                 reasons = reasons or broken
         return None, reasons
 
     def _make_room(self, variables: Variables) -> None:
         kept = self._stages
         while len(kept) >= self._count or sum(stage.nbytes for stage in kept.values()) > self._nbytes:
-            oldest = kept.pop(next(iter(kept)))
-            variables.take_back(oldest.keeper)
-            oldest.close()
+            self.drop(next(iter(kept)), variables)
+
+    def drop(self, point: Point, variables: Variables) -> None:
+        if stage := self._stages.pop(point, None):
+            variables.take_back(stage.keeper)
+            stage.close()
 
     def close(self) -> None:
         while self._stages:

@@ -54,6 +54,9 @@ class Context:
         """Call this before anything that may move the state or close a program."""
         if self.is_closed:
             raise LitefuseError("the model is closed")
+        self._leave_shortcut()
+
+    def _leave_shortcut(self) -> None:
         if self.end_shortcut:
             self.end_shortcut()
             self.end_shortcut = None
@@ -78,6 +81,7 @@ class Context:
         return [np.array(fetched(result), order="C") for result in results], list(visited)
 
     def close(self) -> None:
+        self._leave_shortcut()
         self.is_closed = True
         vars(self).pop("variables", None)
         self._stages.close()

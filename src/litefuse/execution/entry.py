@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class Entry:
         self._start = start_of(context.file, number)
         self._first_stages = context.new_cache(KEPT_SHAPES, math.inf, is_first=True)
         self._route: _Route | None = None
+        self._is_settled = True
+        """False while the route changes, and after Ctrl-C or a fork has cut that short."""
         self._found: tuple[Stage, dict[Variable, Held]] | None = None
         """The last call's first stage, and the variables that it found outside its own memory."""
 
@@ -53,8 +56,12 @@ class Entry:
         return self._route.stages if self._route else []
 
     @property
+    def host_reasons(self) -> dict[Origin, str]:
+        return self._route.host_reasons if self._route else {}
+
+    @property
     def host_operators(self) -> tuple[HostOperator, ...]:
-        reasons = self._route.host_reasons if self._route else {}
+        reasons = self.host_reasons
         return tuple(HostOperator(origin.name, reasons[origin]) for origin in sorted(reasons))
 
     @property
@@ -71,12 +78,17 @@ class Entry:
             self._context.interrupt()
             self._context.options.renew_tuning_time()
             self._select(shapes)
-            self.shapes, self._found = tuple(shapes), None
+
+    def settle(self) -> None:
+        """Go back to the plan for the present shapes, if a change was cut short."""
+        if not self._is_settled and self.shapes is not None:
+            self._select(self.shapes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """A model that is one program replaces this method with the program's, until it is interrupted."""
         context = self._context
         context.interrupt()
+        self.settle()
         route, variables = self._route, context.variables
         assert route and self.shapes is not None
         try:
@@ -99,8 +111,10 @@ class Entry:
 
     def run_resident(self, inputs: Sequence[Held]) -> list[Parked]:
         """Like `run`, for borrowed inputs. Only a model that is one program keeps them off the host."""
-        context, route = self._context, self._route
+        context = self._context
         context.interrupt()
+        self.settle()
+        route = self._route
         assert route
         first = route.stages[0]
         if not first.direct or route.point.resources != context.variables.resources:
@@ -113,14 +127,14 @@ class Entry:
         assert stage.direct
         if stage.keeper:
             self._context.variables.lend(stage.keeper)
-        vars(self)["run"] = stage.direct.run
         entry = weakref.ref(self)  # so that a model that is dropped frees its memory at once
 
         def end() -> None:
             if alive := entry():
-                del vars(alive)["run"]
+                vars(alive).pop("run", None)
 
-        self._context.end_shortcut = end
+        self._context.end_shortcut = end  # first, so that no shortcut is ever left without an end
+        vars(self)["run"] = stage.direct.run
         return stage.direct.run(inputs)
 
     def _note_state(self, first: Stage) -> None:
@@ -155,6 +169,7 @@ class Entry:
         self._context.variables.put(self.subgraph.tensors[number], array)
 
     def close(self) -> None:
+        self._found = None
         self._first_stages.close()
 
     def _declared(self, numbers: Sequence[int]) -> list[TensorType]:
@@ -171,13 +186,20 @@ class Entry:
             raise
         slots = tuple(TensorType(shape, x.dtype) for shape, x in zip(shapes, declared, strict=True))
         point = Point(self._start, slots, variables.resources)
+        was_settled, self._is_settled, self._found = self._is_settled, False, None
         try:
-            self._route = self._prepare(point)
-        except BaseException:
-            if self._route:  # a resizable stage may have left the old shapes already
+            route = self._prepare(point)
+        except Exception as error:
+            if isinstance(error, MemoryError):  # the frames hold what was allocated before it ran out
+                traceback.clear_frames(error.__traceback__)
+            if self._route and was_settled:  # a resizable stage may have left the old shapes already
                 self._route.stages[0] = self._first_stages.get(self._route.point, variables)
+                self._is_settled = True
+            if isinstance(error, MemoryError) and not (self._route and self._route.point == point):
+                self._first_stages.drop(point, variables)  # it was a later stage that didn't fit
             raise
-        return self._route
+        self._route, self.shapes, self._is_settled = route, tuple(shapes), True
+        return route
 
     def _prepare(self, point: Point) -> _Route:
         context = self._context

@@ -1,8 +1,12 @@
 """A model's file on a device, with the state that all its signatures share."""
 
 import threading
+import weakref
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
 
-from litefuse.backends import Device
+from litefuse.backends import Device, forks
+from litefuse.errors import LitefuseError
 from litefuse.execution.context import Context
 from litefuse.execution.entry import Entry
 from litefuse.execution.variables import Variables
@@ -10,14 +14,28 @@ from litefuse.options import Options
 from litefuse.tflite import Handle, ModelFile
 
 
+class PicklingError(LitefuseError, TypeError):
+    """A TypeError, as for any object that can't be pickled."""
+
+
 class Session:
-    """It compiles nothing until an entry is given shapes. Its users hold `lock` while they call it."""
+    """It compiles nothing until an entry is given shapes. Its users hold `lock` while they call it.
+
+    A fork replaces `lock`, so nothing may keep it.
+    """
 
     def __init__(self, file: ModelFile, device: Device, options: Options) -> None:
+        forks.require_own(device.backend)
         self.file, self.device, self.options = file, device, options
-        self.lock = threading.RLock()
+        self.lock: AbstractContextManager[Any] = threading.RLock()
         self._context = Context(file, device, options)
         self._entries: dict[int, Entry] = {}
+        _sessions.add(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise PicklingError(
+            "a loaded model can't be pickled or copied: send its path or bytes, and load it where it runs"
+        )
 
     def entry(self, subgraph: int) -> Entry:
         if subgraph not in self._entries:
@@ -39,8 +57,39 @@ class Session:
         context.variables = Variables({key: x for key, x in contents.items() if isinstance(key, Handle)})
 
     def close(self) -> None:
-        if not self._context.is_closed:
-            self._context.interrupt()
+        """It takes the lock itself. In a forked process it leaves the parent's memory alone."""
+        if isinstance(self.lock, _Barred):
+            return
+        with self.lock:
             self._context.close()
             for entry in self._entries.values():
                 entry.close()
+
+
+class _Barred:
+    """The lock of a session whose driver belongs to another process. So a call needs no check of its own."""
+
+    def __init__(self, backend: str) -> None:
+        self._backend = backend
+
+    def __enter__(self) -> NoReturn:
+        raise forks.refusal(self._backend)
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _replace_locks() -> None:
+    """A thread that held one at the fork doesn't exist in the child."""
+    for session in list(_sessions):
+        if session.device.backend in forks.inherited:
+            session.lock = _Barred(session.device.backend)
+            forks.abandon(session)
+        else:
+            session.lock = threading.RLock()
+
+
+forks.in_each_child(_replace_locks)

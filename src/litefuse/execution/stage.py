@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from litefuse.backends.base import Device, Held, KernelDevice, Parked, Program
 from litefuse.backends.numpy import NumpyDevice
-from litefuse.compiler import Template
-from litefuse.errors import UnsupportedError
+from litefuse.compiler import Plan, Template
+from litefuse.errors import DeviceError, UnsupportedError
 from litefuse.execution.keeping import Keeper, keeping_phase, save_old_states
 from litefuse.execution.outline import Outline
 from litefuse.execution.placement import on_host, place
@@ -46,7 +46,7 @@ def compile_stage(file: ModelFile, point: Point, device: Device, options: Option
     return stage
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     """How a segment's program connects to the stage's numbered values."""
 
     inputs: list[int]
@@ -125,20 +125,31 @@ class Stage:
                     old = program.plan
                     program.adopt(source.plan(value_of))
                     adopted.append((program, old))
-        except BaseException:
-            for program, old in adopted:
-                assert old
-                program.adopt(old)
+        except Exception:
+            self._go_back(adopted)
             raise
         self._programs.update(hosted)
         self.outline = self._outline.at(value_of)
+
+    def _go_back(self, adopted: Sequence[tuple[Program, Plan | None]]) -> None:
+        try:
+            for program, old in adopted:
+                assert old
+                program.adopt(old)
+        except DeviceError:  # its programs no longer fit each other
+            self.close()
 
     @property
     def programs(self) -> list[Program]:
         """Those of the device."""
         return [program for phase, program in self._programs.items() if not on_host(phase)]
 
-    def _link(self, graph: Graph, parts: Mapping[int, Part], results: int) -> list[_Link]:
+    @property
+    def wiring(self) -> tuple[list[Program], list[Link], list[int]]:
+        """All its programs in order, the host's too; their links, if it has any; its outputs' numbers."""
+        return list(self._programs.values()), self._links, [] if self.direct else self._outputs
+
+    def _link(self, graph: Graph, parts: Mapping[int, Part], results: int) -> list[Link]:
         """Number the values that pass between the parts, and decide which stay on the device."""
         passed = [*graph.inputs, *graph.outputs, *(x for part in parts.values() for x in part.outputs)]
         numbers = {value: number for number, value in enumerate(dict.fromkeys(passed))}
@@ -151,7 +162,7 @@ class Stage:
         lasting = (for_device - for_host).intersection(graph.outputs) if self.cut else set()
         self._lasting = [numbers[value] for value in graph.inputs if value in lasting]
         return [
-            _Link(
+            Link(
                 [numbers[value] for value in part.inputs],
                 [numbers[value] for value in part.outputs],
                 [value not in for_host for value in part.outputs],

@@ -48,8 +48,7 @@ class Variables:
     def take_back(self, keeper: Keeper | None) -> None:
         if keeper and self._keepers.get(keeper.variables[0]) is keeper:
             self._contents.update(keeper.read())
-            for variable in keeper.variables:
-                del self._keepers[variable]
+            self._keepers = {key: other for key, other in self._keepers.items() if other is not keeper}
 
     def take_all_back(self) -> None:
         for keeper in set(self._keepers.values()):

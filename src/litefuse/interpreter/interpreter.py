@@ -3,7 +3,6 @@
 import operator
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -17,8 +16,8 @@ from litefuse.interpreter.details import Details, describe_operator
 from litefuse.interpreter.errors import IndexTypeError, RunError
 from litefuse.interpreter.signatures import SignatureRunner
 from litefuse.interpreter.tensors import Tensors
-from litefuse.model import checked_options
 from litefuse.numeric import Array
+from litefuse.options import Options
 from litefuse.tflite import read_model
 
 
@@ -54,11 +53,11 @@ class Interpreter:
         source = model_path or model_content
         if not source or (model_path and model_content):
             raise ModelError("give either model_path or model_content")
-        self._file = read_model(source)
-        options = replace(checked_options(precision, tune, resizable, fallback), inspectable=True)
-        session = Session(self._file, find_device(backend, device), options)
-        self._subgraphs = [Tensors(session, self._file, number) for number in range(self.num_subgraphs())]
-        self._main = self._subgraphs[0]
+        file = read_model(source)
+        options = Options(precision, tune, resizable, fallback, inspectable=True)
+        session = Session(file, find_device(backend, device), options)
+        self._subgraphs = [Tensors(session, file, number) for number in range(len(file.subgraphs))]
+        self._main, self._file = self._subgraphs[0], file
 
     def allocate_tensors(self) -> None:
         """Compile the model for its inputs' shapes. This costs nothing unless one was resized."""

@@ -24,7 +24,7 @@ class SignatureRunner:
             raise InputError(f"the signature takes the inputs {list(self._inputs)}, not {sorted(inputs)}")
         tensors = self._tensors
         arrays = {number: tensors.typed(number, inputs[name]) for name, number in self._inputs.items()}
-        with tensors.lock:
+        with tensors.session.lock:
             for number, array in arrays.items():
                 tensors.resize(number, array.shape)
             tensors.allocate()

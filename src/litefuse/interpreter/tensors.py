@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from litefuse.backends.base import out_of_host_memory
 from litefuse.errors import InputError, ModelError
 from litefuse.execution import Session
 from litefuse.graph import ShapeError
@@ -23,7 +24,7 @@ class Tensors:
     """
 
     def __init__(self, session: Session, file: ModelFile, subgraph_number: int) -> None:
-        self.lock = session.lock
+        self.session = session
         self._entry = session.entry(subgraph_number)
         self._subgraph = file.subgraphs[subgraph_number]
         self._tensors = self._subgraph.tensors
@@ -46,11 +47,11 @@ class Tensors:
         return self._entry.tensor_shapes.get(number, self._tensors[number].shape)
 
     def details(self, number: int) -> Details:
-        with self.lock:
+        with self.session.lock:
             return describe_tensor(self._tensors[number], number, self.shape(number))
 
     def resize(self, number: int, shape: Shape, strict: bool = False) -> None:
-        with self.lock:
+        with self.session.lock:
             old = self.shape(number)
             if shape == old:
                 return
@@ -64,28 +65,32 @@ class Tensors:
             self._resized[number], self._is_ready = shape, False
 
     def allocate(self) -> None:
-        with self.lock:
+        with self.session.lock:
             if self._is_ready:
                 return
-            inputs, outputs = self._subgraph.inputs, self._subgraph.outputs
-            shapes, old_shapes = tuple(map(self.shape, inputs)), self._entry.shapes
+            shapes, old_shapes = tuple(map(self.shape, self._subgraph.inputs)), self._entry.shapes
+            if shapes != old_shapes:
+                self._last_inputs = None
             try:
                 self._entry.resize(shapes)
+                self._make_arrays(shapes)
             except (ShapeError, ModelError) as error:
                 wanted = ", ".join(map(str, shapes))
                 raise RunError(f"the model can't take inputs of shape {wanted}: {error}") from None
-            if shapes != old_shapes:
-                self._last_inputs = None
-            shapes += tuple(output.shape for output in self._entry.output_types)
-            for number, shape in zip((*inputs, *outputs), shapes, strict=True):
-                if number not in self._arrays or self._arrays[number].shape != shape:
-                    self._store(number, np.zeros(shape, self._tensors[number].dtype))
-            self._resized, self._is_ready = {}, True
+            except MemoryError as error:
+                raise out_of_host_memory(error) from None
             if old_shapes is not None:
                 self.reset_variables()  # as LiteRT does after any resize
+            self._resized, self._is_ready = {}, True
+
+    def _make_arrays(self, input_shapes: tuple[Shape, ...]) -> None:
+        shapes = (*input_shapes, *(output.shape for output in self._entry.output_types))
+        for number, shape in zip((*self._subgraph.inputs, *self._subgraph.outputs), shapes, strict=True):
+            if number not in self._arrays or self._arrays[number].shape != shape:
+                self._store(number, np.zeros(shape, self._tensors[number].dtype))
 
     def invoke(self) -> None:
-        with self.lock:
+        with self.session.lock:
             if not self._is_ready:
                 raise RunError("call allocate_tensors before invoke, and again after a resize")
             arrays, viewed = self._arrays, self._viewed
@@ -98,6 +103,8 @@ class Tensors:
                 outputs = self._entry.run(inputs)
             except (InputError, ModelError) as error:
                 raise RunError(str(error)) from error
+            except MemoryError as error:
+                raise out_of_host_memory(error) from None
             self._last_inputs = inputs
             for number, output in zip(self._subgraph.outputs, outputs, strict=True):
                 self._store(number, output)
@@ -105,7 +112,7 @@ class Tensors:
                 self._store(number, self._entry.tensor(number, inputs))
 
     def reset_variables(self) -> None:
-        with self.lock:
+        with self.session.lock:
             if self._entry.shapes is not None:
                 for number in self._variables:
                     self._write_variable(number, initial_state(self._tensors[number]))
@@ -123,7 +130,7 @@ class Tensors:
 
     def write(self, number: int, value: ArrayLike) -> None:
         array, tensor = self.typed(number, value), self._tensors[number]
-        with self.lock:
+        with self.session.lock:
             self._require_allocated(number)
             if array.shape != self.shape(number):
                 raise InputError(
@@ -139,12 +146,12 @@ class Tensors:
                 raise InputError(f"{self._label(number)} is no input, output or variable, so it can't be set")
 
     def read(self, number: int) -> Any:
-        with self.lock:
+        with self.session.lock:
             array = self._contents(number)
             return array.copy() if array.ndim else array[()]
 
     def view(self, number: int) -> Array:
-        with self.lock:
+        with self.session.lock:
             array = self._contents(number)
             if number not in self._arrays and not self._tensors[number].is_variable:
                 # Writing to it could have no effect, so that must fail.

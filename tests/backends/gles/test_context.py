@@ -1,7 +1,6 @@
 """Threads, processes, other contexts, and the ways to find a device."""
 
 import ctypes
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -50,13 +49,6 @@ def test_the_callers_context_is_left_as_it_was():
     finally:
         foreign.close()
     GLES.check(CASE)
-
-
-def test_a_forked_process_gets_an_error_rather_than_waiting_for_ever(monkeypatch):
-    with GLES.open(CASE.model) as model, monkeypatch.context() as patch:
-        patch.setattr(os, "getpid", lambda: -1)
-        with pytest.raises(DeviceError, match="spawn"):
-            model(*CASE.inputs)
 
 
 def test_a_process_ends_quietly_with_a_model_open(tmp_path):

@@ -94,7 +94,7 @@ def test_a_compiler_warning_is_no_error():
 @pytest.mark.parametrize(
     ("attribute", "value", "message"),
     [
-        ("free_bytes", 100, "can't allocate"),
+        ("free_bytes", 100, "out of device memory"),
         ("pipeline_threads", 1, "Metal allows 1"),
         ("simd_width", 16, "SIMD-groups of 32 threads, not 16"),
     ],

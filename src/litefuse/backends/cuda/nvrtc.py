@@ -80,7 +80,7 @@ def compile_launches(
 ) -> dict[str, bytes]:
     """The binary of each distinct source. NVRTC releases the interpreter, so threads compile side by side."""
     first_user = dict(zip(reversed(sources), reversed(launches), strict=True))
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(os.cpu_count(), "litefuse-compile")
     try:
         jobs = {source: pool.submit(binary_of, source, architecture) for source in first_user}
         binaries = {}
@@ -91,4 +91,4 @@ def compile_launches(
                 raise compile_error(first_user[source], str(error)) from None
         return binaries
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, those under way end by themselves

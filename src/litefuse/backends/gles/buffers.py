@@ -41,14 +41,14 @@ class Buffer:
             entry("glBufferData", waits=True)(TARGET, Size(nbytes), data, int(usage))
         else:
             entry("glBufferStorageEXT", waits=True)(TARGET, Size(nbytes), data, storage)
-        check()
+        check(nbytes)
 
     def _map(self, offset: int, nbytes: int, access: int) -> int:
         entry("glBindBuffer")(SOURCE, self.name)
         function = entry("glMapBufferRange", ctypes.c_void_p, waits=True)
         address: int | None = function(SOURCE, Size(offset), Size(nbytes), access)
         if not address:
-            check()
+            check(self.nbytes)
             raise DeviceError("OpenGL ES could not map a buffer")
         return address
 

@@ -6,12 +6,12 @@ or of GLX, is never touched.
 
 import atexit
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
+from litefuse.backends import forks
 from litefuse.backends.gles.driver import DriverError, egl
 from litefuse.errors import DeviceError
 
@@ -23,11 +23,17 @@ def _attributes(*numbers: int) -> Any:
     return (ctypes.c_int * (len(numbers) + 1))(*numbers, egl.EGL_NONE)
 
 
+def _outcome(job: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    try:
+        return job(), None
+    except Exception as error:
+        return None, error
+
+
 class Context:
     def __init__(self, display: Any) -> None:
         self._display = display
         self._handle: Any = None
-        self._process = os.getpid()
         self._is_open = True
         self._jobs: SimpleQueue[tuple[Callable[[], Any], _Reply] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="litefuse-gles", daemon=True)
@@ -40,8 +46,7 @@ class Context:
             raise
 
     def check(self) -> None:
-        if os.getpid() != self._process:
-            raise DeviceError("OpenGL ES doesn't survive a fork: start processes with the method 'spawn'")
+        forks.require_own("gles")
         if not self._is_open:
             raise DeviceError("the OpenGL ES context is closed")
 
@@ -52,11 +57,14 @@ class Context:
         self._jobs.put((job, reply))
         result: T
         result, error = reply.get()
-        if isinstance(error, DriverError):
-            raise DeviceError(f"OpenGL ES reports: {' '.join(str(error).split())}") from error
-        if error:
+        if error is None:
+            return result
+        try:
+            if isinstance(error, DriverError):
+                raise DeviceError(f"OpenGL ES reports: {' '.join(str(error).split())}") from error
             raise error
-        return result
+        finally:
+            del error  # or it would hold itself, and its frames' buffers, until the collector runs
 
     def post(self, job: Callable[[], object]) -> None:
         """Like `call`, but it neither waits nor fails, and so suits finalizers."""
@@ -64,7 +72,7 @@ class Context:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        if self._is_open and os.getpid() == self._process:
+        if self._is_open and self._thread.is_alive():  # it isn't in a forked process
             self._is_open = False
             self.post(self._destroy)
             self._jobs.put(None)
@@ -79,10 +87,7 @@ class Context:
         if (item := self._jobs.get()) is None:
             return False
         job, reply = item
-        try:
-            reply.put((job(), None))
-        except Exception as error:
-            reply.put((None, error))
+        reply.put(_outcome(job))
         return True
 
     def _create(self) -> None:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+from litefuse.backends.base import OutOfMemoryError, out_of_memory
 from litefuse.errors import DeviceError
 
 try:
@@ -40,15 +41,18 @@ def command(name: str, *arguments: object) -> Command:
     return functools.partial(entry(name), *plain)
 
 
-def check() -> None:
-    if code := entry("glGetError", ctypes.c_uint)():
-        reason = "the device is out of memory" if code == gl.GL_OUT_OF_MEMORY else f"error {code:#06x}"
-        raise DeviceError(f"OpenGL ES reports: {reason}")
+def check(nbytes: int = 0) -> None:
+    """`nbytes` is the memory that the calls since the last check needed."""
+    code = entry("glGetError", ctypes.c_uint)()
+    if code == gl.GL_OUT_OF_MEMORY:
+        raise out_of_memory(nbytes) if nbytes else OutOfMemoryError("out of device memory")
+    if code:
+        raise DeviceError(f"OpenGL ES reports: error {code:#06x}")
 
 
-def perform(commands: Iterable[Command]) -> None:
-    """Issue commands, and wait for the device to finish them."""
+def perform(commands: Iterable[Command], nbytes: int) -> None:
+    """Issue commands, and wait for the device to finish them. It may allocate their `nbytes` only now."""
     for each in commands:
         each()
     entry("glFinish", waits=True)()
-    check()
+    check(nbytes)

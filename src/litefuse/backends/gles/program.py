@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litefuse.backends.base import Held, Program
+from litefuse.backends.base import Held, OutOfMemoryError, Program, out_of_memory
 from litefuse.backends.gles.bindings import Bindings, bind
 from litefuse.backends.gles.buffers import ParkedBuffer, copying
 from litefuse.backends.gles.dialect import GlesDialect
@@ -30,11 +30,15 @@ class _Routine(NamedTuple):
     outputs: list[Array]
 
 
+def _nbytes(plan: Plan) -> int:
+    return plan.arena_bytes + plan.constants.nbytes
+
+
 class _Prepared:
     """All that a plan has on the device. Dropping it frees that."""
 
     def __init__(self, plan: Plan, steps: list[Step], memory: Memory, limits: Limits, poison: bool) -> None:
-        self.steps, self.memory = steps, memory
+        self.plan, self.steps, self.memory = plan, steps, memory
         state = memory.views(plan.states)
         self.reading = _Routine([], memory.downloading(plan.states), state)
         self.writing = _Routine(state, memory.uploading(plan.states), [])
@@ -52,6 +56,8 @@ class GlesProgram(Program):
         self._shaders, self._context = shaders, shaders.context
         self._limits, self._poison = limits, poison
         self._prepared: _Prepared | None = None
+        self._is_busy = False
+        """Still true after Ctrl-C, since the context's thread goes on with its job."""
         self.adopt(plan)
 
     def adopt(self, plan: Plan) -> None:
@@ -62,14 +68,18 @@ class GlesProgram(Program):
             bind(x, limits.capabilities.max_buffer_bytes, limits.storage_blocks) for x in plan.launches
         ]
         sources = [self._source(i, *pair) for i, pair in enumerate(zip(plan.launches, bindings, strict=True))]
+        steps = list(map(Step, plan.launches, bindings, self._shaders.compile(plan.launches, sources)))
 
         def prepare() -> _Prepared:
-            steps = list(map(Step, plan.launches, bindings, self._shaders.compile(plan.launches, sources)))
             spare_bytes = max((each.spare_bytes for each in bindings), default=0)
             memory = Memory(self._context, limits, plan, spare_bytes, before.memory if before else None)
             return _Prepared(plan, steps, memory, limits, self._poison)
 
-        self._prepared = self._context.call(prepare)
+        try:
+            self._prepared = self._context.call(prepare)
+        except OutOfMemoryError as error:  # which tells of one buffer alone, and whose frames hold the others
+            error.__traceback__ = None
+            raise out_of_memory(_nbytes(plan)) from None
         self.plan, self.sources = plan, sources
 
     def _source(self, number: int, launch: Launch, bindings: Bindings) -> str:
@@ -85,9 +95,13 @@ class GlesProgram(Program):
         return self._prepared
 
     def _perform(self, routine: _Routine, arrays: Sequence[Array] = ()) -> list[Array]:
+        if self._is_busy:
+            self._context.call(lambda: None)
         for view, array in zip(routine.inputs, arrays, strict=True):
             view[...] = array
-        self._context.call(partial(perform, routine.commands))
+        self._is_busy = True
+        self._context.call(partial(perform, routine.commands, _nbytes(self.plan)))
+        self._is_busy = False
         return [view.copy() for view in routine.outputs]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -95,11 +109,14 @@ class GlesProgram(Program):
 
     def run_linked(self, inputs: Sequence[Held], park: Sequence[bool]) -> list[Held]:
         prepared = self._ready()
-        return self._context.call(partial(self._run_linked, prepared, inputs, park))
+        self._is_busy = True
+        outputs = self._context.call(partial(self._run_linked, prepared, inputs, park))
+        self._is_busy = False
+        return outputs
 
     def _run_linked(self, prepared: _Prepared, inputs: Sequence[Held], park: Sequence[bool]) -> list[Held]:
-        memory, commands = prepared.memory, list(prepared.poisoning)
-        for region, view, tensor in zip(self.plan.inputs, prepared.running.inputs, inputs, strict=True):
+        plan, memory, commands = prepared.plan, prepared.memory, list(prepared.poisoning)
+        for region, view, tensor in zip(plan.inputs, prepared.running.inputs, inputs, strict=True):
             if isinstance(tensor, ParkedBuffer):
                 commands += copying(tensor.buffer, 0, *memory.locate(region), region.nbytes)
             else:
@@ -107,13 +124,12 @@ class GlesProgram(Program):
                 commands += memory.uploading([region])
         commands += prepared.launching
         parked = {}
-        for number, region in enumerate(self.plan.outputs):
+        for number, region in enumerate(plan.outputs):
             if park[number] and region.nbytes:
                 parked[number] = ParkedBuffer(self._context, region.shape, region.dtype)
                 commands += copying(*memory.locate(region), parked[number].buffer, 0, region.nbytes)
-        perform(
-            commands + memory.downloading([x for i, x in enumerate(self.plan.outputs) if i not in parked])
-        )
+        commands += memory.downloading([x for i, x in enumerate(plan.outputs) if i not in parked])
+        perform(commands, _nbytes(plan))
         return [parked.get(number) or view.copy() for number, view in enumerate(prepared.running.outputs)]
 
     def park(self, array: Array) -> Held:

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
+from functools import partial
 
 from litefuse.backends.base import compile_error
 from litefuse.backends.gles.context import Context
@@ -51,11 +52,14 @@ class Shaders:
         self._alive: weakref.WeakValueDictionary[str, Shader] = weakref.WeakValueDictionary()
 
     def compile(self, launches: Sequence[Launch], sources: Sequence[str]) -> list[Shader]:
-        """To be called in the context."""
-        shaders = []
-        for source in sources:
-            shader = self._alive[source] = self._alive.get(source) or Shader(self.context, source)
-            shaders.append(shader)
+        """Each is one job, so that Ctrl-C stops the rest, and other models' calls get their turns."""
+        call = self.context.call
+        shaders = [self._alive.get(source) or call(partial(self._start, source)) for source in sources]
         for launch, shader in zip(launches, shaders, strict=True):
-            shader.finish(launch)
+            if shader.arguments is None:
+                call(partial(shader.finish, launch))
         return shaders
+
+    def _start(self, source: str) -> Shader:
+        shader = self._alive[source] = self._alive.get(source) or Shader(self.context, source)
+        return shader

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from litefuse.backends.base import out_of_memory
 from litefuse.errors import DeviceError
 from litefuse.lang.dialect import ENTRY
 from litefuse.numeric import Array
@@ -73,7 +74,7 @@ class Gpu:
                 nbytes, self._metal.MTLResourceStorageModeShared
             )
             if handle is None:
-                raise DeviceError(f"Metal can't allocate {nbytes} bytes on {self.name}")
+                raise out_of_memory(nbytes)
             return Buffer(handle, np.frombuffer(handle.contents().as_buffer(nbytes), np.uint8))
 
     def new_queue(self) -> Any:

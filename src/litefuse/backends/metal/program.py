@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from litefuse.backends.base import POISON, Program, compile_error
+from litefuse.backends.base import POISON, OutOfMemoryError, Program, compile_error, out_of_memory
 from litefuse.backends.metal.dialect import MetalDialect, shuffles
 from litefuse.backends.metal.driver import Buffer, CompileError, Dispatch, Gpu, Pipeline
 from litefuse.compiler import Launch, Plan, Region
@@ -54,7 +54,10 @@ class MetalProgram(Program):
 
     def _allocate(self, nbytes: int) -> list[Buffer]:
         starts = range(0, nbytes, self._segment)
-        return [self._gpu.allocate(min(self._segment, nbytes - start)) for start in starts]
+        try:
+            return [self._gpu.allocate(min(self._segment, nbytes - start)) for start in starts]
+        except OutOfMemoryError:
+            raise out_of_memory(nbytes) from None
 
     def _locate(self, region: Region) -> tuple[Buffer, int]:
         number, offset = divmod(region.offset, self._segment)

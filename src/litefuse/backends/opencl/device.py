@@ -1,12 +1,13 @@
 """Finds OpenCL devices."""
 
-import functools
 import shutil
+import threading
 
 import pyopencl as cl
 
 from litefuse.backends.base import Device, KernelDevice, Program
-from litefuse.backends.opencl.program import OpenCLProgram, driver_errors
+from litefuse.backends.opencl.driver import driver_errors
+from litefuse.backends.opencl.program import OpenCLProgram
 from litefuse.compiler import Plan
 from litefuse.errors import DeviceError
 from litefuse.lang import Capabilities
@@ -19,7 +20,8 @@ class OpenCLDevice(KernelDevice):
     backend = "opencl"
 
     def __init__(self, device: cl.Device) -> None:
-        self._device = device
+        self._device, self._lock = device, threading.Lock()
+        self._started: cl.Context | None = None
         self.name = device.name.strip()
         self.driver = f"{device.platform.version.strip()}, {device.driver_version.strip()}"
         self.is_gpu = bool(device.type & cl.device_type.GPU) and not any(
@@ -37,12 +39,16 @@ class OpenCLDevice(KernelDevice):
             float64="cl_khr_fp64" in device.extensions,
         )
 
-    @functools.cached_property
+    @property
     def _context(self) -> cl.Context:
-        return cl.Context([self._device])
+        """One for all threads, since a model's programs pass buffers to each other."""
+        with self._lock:
+            if self._started is None:
+                self._started = cl.Context([self._device])
+            return self._started
 
     def open(self, plan: Plan, poison: bool = False) -> Program:
-        with driver_errors():
+        with driver_errors(plan.arena_bytes + plan.constants.nbytes):
             return OpenCLProgram(plan, self._context, self.capabilities.max_buffer_bytes, poison)
 
 

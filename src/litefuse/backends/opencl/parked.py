@@ -6,6 +6,7 @@ import numpy as np
 import pyopencl as cl
 
 from litefuse.backends.base import Parked
+from litefuse.backends.opencl.driver import driver_errors
 from litefuse.numeric import Array, DType, Shape
 
 
@@ -18,5 +19,6 @@ class ParkedBuffer(Parked):
 
     def fetch(self) -> Array:
         array = np.empty(self.shape, self.dtype)
-        cl.enqueue_copy(self._queue, array, self.buffer)
+        with driver_errors(array.nbytes):
+            cl.enqueue_copy(self._queue, array, self.buffer)
         return array

@@ -1,36 +1,21 @@
 """A plan on an OpenCL queue, with every kernel's arguments bound once."""
 
-import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from litefuse.backends.base import POISON, Held, Program, compile_error
+from litefuse.backends.base import POISON, Held, Program, compile_error, out_of_memory
 from litefuse.backends.opencl.dialect import OpenCLDialect
+from litefuse.backends.opencl.driver import allocate, build, driver_errors
 from litefuse.backends.opencl.parked import ParkedBuffer
 from litefuse.compiler import Launch, Plan, Region
-from litefuse.errors import DeviceError
 from litefuse.lang.dialect import ENTRY
 from litefuse.numeric import Array
-
-
-@contextmanager
-def driver_errors() -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise DeviceError(f"OpenCL reports: {error}") from error
-
-
-def _build(context: cl.Context, source: str) -> cl.Program:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cl.CompilerWarning)
-        program = cl.Program(context, source)
-        program.build(["-cl-std=CL1.2"])
-        return program
 
 
 def _compile(context: cl.Context, launches: Sequence[Launch], sources: Sequence[str]) -> list[cl.Kernel]:
@@ -39,11 +24,11 @@ def _compile(context: cl.Context, launches: Sequence[Launch], sources: Sequence[
     if not names:
         return []
     try:
-        program = _build(context, "".join(source.replace(ENTRY, name) for source, name in names.items()))
+        program = build(context, "".join(source.replace(ENTRY, name) for source, name in names.items()))
     except cl.Error:
         for launch, source in zip(launches, sources, strict=True):
             try:
-                _build(context, source)
+                build(context, source)
             except cl.Error as error:
                 raise compile_error(launch, str(error)) from None
         raise
@@ -56,6 +41,8 @@ class OpenCLProgram(Program):
     def __init__(self, plan: Plan, context: cl.Context, segment: int, poison: bool) -> None:
         self.sources = [OpenCLDialect.source_of(launch.kernel) for launch in plan.launches]
         self._segment, self._poison = segment, poison
+        self._capacity, self._has_run = context.devices[0].global_mem_size, False
+        self._require_room(plan)
         self._queue = cl.CommandQueue(context)
         flags = cl.mem_flags
         self._constants = [
@@ -69,14 +56,19 @@ class OpenCLProgram(Program):
         self._kernels = _compile(context, plan.launches, self.sources)
         self.adopt(plan)
 
+    def _require_room(self, plan: Plan) -> int:
+        """Some drivers promise any amount, and end the process when it is touched."""
+        nbytes = plan.arena_bytes + plan.constants.nbytes
+        if nbytes > self._capacity:
+            raise out_of_memory(nbytes)
+        return nbytes
+
     def adopt(self, plan: Plan) -> None:
-        context, segment = self._queue.context, self._segment
-        with driver_errors():
-            self._arena = [
-                cl.Buffer(context, cl.mem_flags.READ_WRITE, min(segment, plan.arena_bytes - start))
-                for start in range(0, plan.arena_bytes, segment)
-            ]
-            self.plan, self._launches = plan, []
+        nbytes, segment = self._require_room(plan), self._segment
+        with driver_errors(nbytes):
+            starts = range(0, plan.arena_bytes, segment)
+            self._arena = [allocate(self._queue, min(segment, plan.arena_bytes - start)) for start in starts]
+            self.plan, self._nbytes, self._launches = plan, nbytes, []
             for launch, kernel in zip(plan.launches, self._kernels, strict=True):
                 arguments: list[Any] = []
                 for region in launch.bindings:
@@ -85,7 +77,7 @@ class OpenCLProgram(Program):
                 for position, argument in enumerate([*arguments, *map(np.int32, launch.uniforms)]):
                     kernel.set_arg(position, argument)
                 threads = launch.kernel.threads
-                self._launches.append((kernel, (launch.groups * threads,), (threads,)))
+                self._launches.append((self._queue, kernel, (launch.groups * threads,), (threads,)))
 
     def _locate(self, region: Region) -> tuple[cl.Buffer, int]:
         number, offset = divmod(region.offset, self._segment)
@@ -115,9 +107,19 @@ class OpenCLProgram(Program):
         return arrays
 
     def _enqueue(self, count: int) -> None:
-        queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
-        for kernel, total, threads in self._launches[:count]:
-            enqueue(queue, kernel, total, threads)
+        # A loop with no bytecode in it, so that Ctrl-C can't leave the state half updated.
+        deque(starmap(cl.enqueue_nd_range_kernel, self._launches[:count]), maxlen=0)
+
+    def _run_first(self) -> None:
+        """PoCL compiles a kernel at its first launch. Waiting for each lets Ctrl-C in between them."""
+        state = self.read_state()
+        try:
+            for launch in self._launches:
+                cl.enqueue_nd_range_kernel(*launch).wait()
+        except KeyboardInterrupt:
+            self.write_state(state)
+            raise
+        self._has_run = True
 
     def _start(self, inputs: Sequence[Held]) -> None:
         if self._poison:
@@ -126,15 +128,18 @@ class OpenCLProgram(Program):
                 cl.enqueue_fill_buffer(self._queue, buffer, np.full(1, POISON, np.uint8), 0, buffer.size)
             self.write_state(state)
         self._write(self.plan.inputs, inputs)
-        self._enqueue(len(self._launches))
+        if self._has_run:
+            self._enqueue(len(self._launches))
+        else:
+            self._run_first()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        with driver_errors():
+        with driver_errors(self._nbytes):
             self._start(inputs)
             return self._read(self.plan.outputs)
 
     def run_linked(self, inputs: Sequence[Held], park: Sequence[bool]) -> list[Held]:
-        with driver_errors():
+        with driver_errors(self._nbytes):
             self._start(inputs)
             regions = self.plan.outputs
             parked = [
@@ -151,17 +156,17 @@ class OpenCLProgram(Program):
     def park(self, array: Array) -> Held:
         if not array.size:
             return array
-        with driver_errors():
+        with driver_errors(array.nbytes):
             parked = ParkedBuffer(self._queue, array.shape, array.dtype)
             cl.enqueue_copy(self._queue, parked.buffer, np.ascontiguousarray(array))
             return parked
 
     def read_state(self) -> list[Array]:
-        with driver_errors():
+        with driver_errors(self._nbytes):
             return self._read(self.plan.states)
 
     def write_state(self, arrays: Sequence[Array]) -> None:
-        with driver_errors():
+        with driver_errors(self._nbytes):
             self._write(self.plan.states, arrays)
 
     @contextmanager
@@ -171,7 +176,7 @@ class OpenCLProgram(Program):
                 self._enqueue(launches)
             self._queue.finish()
 
-        with driver_errors():
+        with driver_errors(self._nbytes):
             yield replay
 
     def close(self) -> None:

@@ -1,0 +1,45 @@
+"""Calls into OpenCL that need care: their errors, allocation, and the compiler."""
+
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pyopencl as cl
+
+from litefuse.backends.base import out_of_memory
+from litefuse.errors import DeviceError
+
+_NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+
+@contextmanager
+def driver_errors(nbytes: int = 0) -> Iterator[None]:
+    """`nbytes` is the memory that the block needs. A driver may find that it lacks it at any call."""
+    try:
+        yield
+    except cl.Error as error:
+        if nbytes and getattr(error, "code", None) in _NO_MEMORY:
+            # Without its frames, which hold the buffers.
+            raise out_of_memory(nbytes) from error.with_traceback(None)
+        raise DeviceError(f"OpenCL reports: {error}") from error
+
+
+def allocate(queue: cl.CommandQueue, nbytes: int) -> cl.Buffer:
+    """Drivers allocate at the first use, so this uses it."""
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
+    cl.enqueue_copy(queue, buffer, np.zeros(1, np.uint8))
+    return buffer
+
+
+def build(context: cl.Context, source: str) -> cl.Program:
+    """On another thread, so that Ctrl-C needn't wait for the driver, which can't be stopped."""
+    # `catch_warnings` isn't safe among threads.
+    warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
+    program, pool = cl.Program(context, source), ThreadPoolExecutor(1, "litefuse-compile")
+    try:
+        pool.submit(program.build, ["-cl-std=CL1.2"]).result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return program
