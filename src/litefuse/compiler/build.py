@@ -10,6 +10,7 @@ from litefuse.compiler.layout import Port, Step, Template, step_of
 from litefuse.compiler.pieces import Piece
 from litefuse.compiler.plan import Plan
 from litefuse.compiler.registry import Apart, candidates
+from litefuse.compiler.results import value_numbers, with_results
 from litefuse.compiler.tasks import make_task
 from litefuse.compiler.tensors import Tensors
 from litefuse.errors import UnsupportedError
@@ -28,7 +29,7 @@ Chooser: TypeAlias = Callable[[Task, list[Candidate]], Candidate]
 
 def fuse(graph: Graph, capabilities: Capabilities, half: bool) -> tuple[list[Piece], Tensors]:
     """The graph's tasks, in the order that they run in, and the tensors that they share."""
-    _compute_every_result(graph)
+    compute_every_result(graph)
     tensors = Tensors(graph, half)
     groups = group_nodes(graph, capabilities) + _state_updates(graph)
     stored = {leaf for group in groups for leaf in group.leaves} | set(map(unshaped, _lasting(graph)))
@@ -40,12 +41,12 @@ def fuse(graph: Graph, capabilities: Capabilities, half: bool) -> tuple[list[Pie
             *group.inlined,
             group.root,
             *group.followers,
-            *(concat for _, concat, _ in group.placements),
+            *(placement.concat for placement in group.placements),
         ]
         nodes = sorted(dict.fromkeys(members), key=lambda node: order.get(node, -1))
         with _collecting(faults, nodes):
             task = make_task(group, tensors, stored, capabilities, tensors.works_in_halves(group.root))
-            pieces.append(Piece(task, nodes, _absorbed(nodes, stored)))
+            pieces.append(Piece(task, nodes, _absorbed(nodes, stored), (), tuple(group.placements)))
     _refuse(faults)
     return join_blocks(pieces, {tensors[value] for value in _lasting(graph)}), tensors
 
@@ -56,11 +57,12 @@ def build_template(
     """The graph's shapes may hold these sizes. Raises Pinned if a kernel needs one of them fixed."""
     with sizes.in_mode(Mode.GUESS):
         pieces, tensors = fuse(graph, capabilities, half)
+    numbers = value_numbers(graph)
     steps: list[Step] = []
     faults: list[str] = []
     for piece in pieces:
         with _collecting(faults, piece.nodes):
-            steps += _steps(piece, sizes, choose)
+            steps += with_results(_steps(piece, sizes, choose), piece, tensors, numbers)
     _refuse(faults)
     sides = graph.inputs, graph.outputs, [state.before for state in graph.states]
     ports = [[Port(tensors[value], value.shape) for value in side] for side in sides]
@@ -93,7 +95,7 @@ def _refuse(faults: list[str]) -> None:
         raise UnsupportedError("the model has unsupported operators: " + "; ".join(faults))
 
 
-def _compute_every_result(graph: Graph) -> None:
+def compute_every_result(graph: Graph) -> None:
     """A result that is an input, a constant or old state needs a copy, to have a place of its own."""
 
     def computed(value: Value) -> Value:
@@ -123,7 +125,7 @@ def _absorbed(nodes: list[Node], stored: Container[Value]) -> dict[str, Shape]:
 
 
 def _steps(piece: Piece, sizes: Sizes, choose: Chooser | None) -> list[Step]:
-    task, nodes, absorbed, parts = piece
+    task, nodes, absorbed, parts, _ = piece
     with sizes.in_mode(Mode.GUESS):
         accepted, refusals = candidates(task)
     candidate = choose(task, accepted) if choose else accepted[0]

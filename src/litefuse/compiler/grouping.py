@@ -7,9 +7,12 @@ inputs are *placed* into its result by the groups that make them. A reshape is o
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from litefuse.compiler.inlining import FOLLOWER_READS, Recipe, worth_inlining
 from litefuse.graph import Graph, Node, Value
@@ -17,10 +20,21 @@ from litefuse.graph.compose import unshaped
 from litefuse.graph.formula import MAX_UNROLLED, Formula
 from litefuse.graph.ops.elementwise import COPY, Elementwise
 from litefuse.graph.ops.movement import Concat, Reshape, Transpose
+from litefuse.kernels.sinks import Part
 from litefuse.lang import Capabilities
 
 MAX_FOLLOWERS = 32
 MAX_GATHERED_PARTS = 8
+MAX_TRACED = 64
+"""An inlined node is traced anew for each of its uses, which in a chain of x * x double at every step."""
+
+
+class Placement(NamedTuple):
+    value: Value
+    concat: Node
+    position: int
+    """Which of the concat's inputs the value is."""
+    part: Part
 
 
 @dataclass(eq=False)
@@ -29,8 +43,7 @@ class Group:
     position: int
     inlined: dict[Node, None] = field(default_factory=dict)
     followers: list[Node] = field(default_factory=list)
-    placements: list[tuple[Value, Node, int]] = field(default_factory=list)
-    """A value of this group, a concat, and which of its inputs the value is."""
+    placements: list[Placement] = field(default_factory=list)
     leaves: dict[Value, None] = field(default_factory=dict)
     """The stored tensors that it reads."""
     is_awaited: bool = False
@@ -48,13 +61,25 @@ def group_nodes(graph: Graph, capabilities: Capabilities) -> list[Group]:
     return sorted(grouper.groups, key=lambda group: group.position)
 
 
-def _readers(value: Value) -> set[Node]:
-    """Those that read the value under any shape."""
-    return {
-        node
-        for reader in value.readers
-        for node in (_readers(reader.output) if isinstance(reader.op, Reshape) else [reader])
-    }
+def _has_one_reader(value: Value) -> bool:
+    """Counts those that read the value under any shape."""
+    found, shapes = set(), [value]
+    while shapes:
+        for reader in shapes.pop().readers:
+            if isinstance(reader.op, Reshape):
+                shapes.append(reader.output)
+            else:
+                found.add(reader)
+            if len(found) > 1:
+                return False
+    return bool(found)
+
+
+def _parts(concat: Node, axis: int) -> list[Part]:
+    rows = math.prod(concat.output.shape[:axis])
+    widths = [math.prod(value.shape[axis:]) for value in concat.inputs]
+    *starts, whole = itertools.accumulate(widths, initial=0)
+    return [Part(rows, width, start, whole) for width, start in zip(widths, starts, strict=True)]
 
 
 class _Grouper:
@@ -64,6 +89,9 @@ class _Grouper:
         self._results = {unshaped(value) for value in graph.results}
         self._positions = itertools.count()
         self._recipes: dict[Value, Recipe] = {}
+        self._traced: dict[Value, int] = {}
+        """For a value with a recipe, how many nodes tracing it visits."""
+        self._has_one_reader = functools.cache(_has_one_reader)
         self._makers: dict[Value, list[Group]] = {}
         # For a value that passes through its group's registers: the node that set the order it comes in.
         self._frames: dict[Value, Node] = {}
@@ -72,8 +100,9 @@ class _Grouper:
         if isinstance(node.op, Reshape) or self._follow(node) or self._place(node):
             return
         recipe = self._recipe(node)
-        if isinstance(node.op, Formula) and self._may_wait(node, recipe):
-            self._recipes[node.output] = recipe
+        traced = 1 + sum(self._traced[x] for x in map(unshaped, node.inputs) if x in self._recipes)
+        if isinstance(node.op, Formula) and traced <= MAX_TRACED and self._may_wait(node, recipe):
+            self._recipes[node.output], self._traced[node.output] = recipe, traced
         else:
             self._start(node, recipe)
 
@@ -81,7 +110,7 @@ class _Grouper:
         """Whether to leave it to the node's readers to inline it or not."""
         if node.output in self._results or isinstance(node.op, Concat) or recipe.reads > MAX_UNROLLED:
             return False
-        return recipe.only_moves or len(_readers(node.output)) == 1
+        return recipe.only_moves or self._has_one_reader(node.output)
 
     def _recipe(self, node: Node) -> Recipe:
         """How to compute the node from stored tensors. Inputs not worth inlining get their groups now."""
@@ -123,6 +152,10 @@ class _Grouper:
         group.leaves |= recipe.leaves
         for maker in self._makers_of(recipe):
             maker.is_awaited = True
+        # These keep their positions from now on, so of a concat's many makers only the last still matters.
+        for leaf in recipe.leaves:
+            if len(self._makers.get(leaf, ())) > 1:
+                self._makers[leaf] = [max(self._makers[leaf], key=lambda maker: maker.position)]
 
     def _makers_of(self, recipe: Recipe) -> list[Group]:
         return [maker for leaf in recipe.leaves for maker in self._makers.get(leaf, [])]
@@ -137,7 +170,7 @@ class _Grouper:
         op, inputs = node.op, [unshaped(value) for value in node.inputs]
         if isinstance(op, Transpose):
             # Stores should stay vectors; any other transpose does better in its reader.
-            if op.order[-1] != len(op.order) - 1 or len(_readers(inputs[0])) > 1:
+            if op.order[-1] != len(op.order) - 1 or not self._has_one_reader(inputs[0]):
                 return False
         elif not isinstance(op, Elementwise):
             return False
@@ -173,7 +206,7 @@ class _Grouper:
             1, len(parts) - 1
         ):
             return False
-        self._makers[node.output] = []
+        self._makers[node.output], places = [], _parts(node, node.op.axis)
         for position, part in enumerate(parts):
             if part in self._recipes:
                 self._store(part)
@@ -182,6 +215,6 @@ class _Grouper:
                 self._start(copy, self._recipe(copy))
                 part = copy.output
             (group,) = self._makers[part]
-            group.placements.append((part, node, position))
+            group.placements.append(Placement(part, node, position, places[position]))
             self._makers[node.output].append(group)
         return True

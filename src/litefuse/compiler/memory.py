@@ -1,14 +1,18 @@
 """Places tensors in one range of memory, so that those alive at the same time don't overlap."""
 
+import heapq
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from litefuse.compiler.gaps import Gaps
 from litefuse.numeric import round_up
 
 ALIGNMENT = 128
 GOOD_ENOUGH = 1.05
 RETRIES = 32
+CROWD = 128
+"""A search takes time for each pair of tensors that live together, so it is for up to so many at once."""
 
 
 class Lifetime(NamedTuple):
@@ -42,6 +46,8 @@ def place_by_lifetime(tensors: Sequence[Lifetime], start: int, segment: int) -> 
     is well above the bound, whichever ended up on top is moved to the front for another try.
     """
     neighbours = _neighbours(tensors)
+    if neighbours is None:
+        return _in_order_of_time(tensors, start, segment)
     goal = start + GOOD_ENOUGH * largest_live_set(tensors)
     keys: list[Callable[[int], tuple[int, ...]]] = [
         lambda i: (-tensors[i].nbytes, tensors[i].first),
@@ -78,16 +84,34 @@ def _first_fit(
     return offsets, ends
 
 
+def _in_order_of_time(tensors: Sequence[Lifetime], start: int, segment: int) -> tuple[list[int], int]:
+    """Each tensor takes the best gap that there is when it is first touched."""
+    gaps, offsets, top = Gaps(start, segment), [0] * len(tensors), start
+    alive: list[tuple[int, int, int]] = []
+    for i in sorted(range(len(tensors)), key=lambda i: (tensors[i].first, -tensors[i].last)):
+        while alive and alive[0][0] < tensors[i].first:
+            gaps.release(*heapq.heappop(alive)[1:])
+        nbytes = round_up(tensors[i].nbytes, ALIGNMENT)
+        offsets[i] = gaps.take(nbytes) if nbytes else start
+        heapq.heappush(alive, (tensors[i].last, offsets[i], offsets[i] + nbytes))
+        top = max(top, offsets[i] + nbytes)
+    return offsets, top
+
+
 def _within_segment(offset: int, nbytes: int, segment: int) -> int:
     return offset if offset % segment + nbytes <= segment else round_up(offset, segment)
 
 
-def _neighbours(tensors: Sequence[Lifetime]) -> list[list[int]]:
-    """For each tensor, those whose lifetimes meet its own."""
+def _neighbours(tensors: Sequence[Lifetime]) -> list[list[int]] | None:
+    """For each tensor, those whose lifetimes meet its own. None if they are a crowd on average."""
+    pairs_left = CROWD * len(tensors)
     result: list[list[int]] = [[] for _ in tensors]
     alive: list[int] = []
     for i in sorted(range(len(tensors)), key=lambda i: tensors[i].first):
         alive = [j for j in alive if tensors[j].last >= tensors[i].first]
+        pairs_left -= len(alive)
+        if pairs_left < 0:
+            return None
         for j in alive:
             result[i].append(j)
             result[j].append(i)

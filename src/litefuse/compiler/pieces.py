@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from litefuse.compiler.grouping import Placement
 from litefuse.graph import Node
 from litefuse.kernels.candidate import Task
 from litefuse.numeric import Shape
@@ -18,6 +19,8 @@ class Piece(NamedTuple):
     absorbed: dict[str, Shape]
     parts: tuple[Piece, ...] = ()
     """If it is a block."""
+    placements: tuple[Placement, ...] = ()
+    """Those of its own task. A block's are its parts'."""
 
 
 def with_parts(pieces: Iterable[Piece]) -> Iterator[Piece]:

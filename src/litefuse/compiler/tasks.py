@@ -1,17 +1,16 @@
 """Turns a group of nodes into a kernel's task: inlined nodes become views, and followers a sink."""
 
-import math
 from collections.abc import Container
 
 from litefuse.compiler.grouping import Group
 from litefuse.compiler.tensors import Tensors
-from litefuse.graph import Node, Value
+from litefuse.graph import Value
 from litefuse.graph.compose import unshaped
 from litefuse.graph.formula import Formula
 from litefuse.graph.ops.elementwise import Elementwise
-from litefuse.graph.ops.movement import Concat, Transpose
+from litefuse.graph.ops.movement import Transpose
 from litefuse.kernels.candidate import Task
-from litefuse.kernels.sinks import Destination, Link, Part, Sink
+from litefuse.kernels.sinks import Destination, Link, Sink
 from litefuse.kernels.views import Computed, Literal, Reshaped, View
 from litefuse.lang import Capabilities
 
@@ -41,8 +40,8 @@ def make_task(
         destinations = [
             Destination(number, tensors[value]) for value, number in numbers.items() if value in stored
         ]
-        for value, concat, position in group.placements:
-            destinations.append(Destination(numbers[value], tensors[concat.output], _part(concat, position)))
+        for value, concat, _, part in group.placements:
+            destinations.append(Destination(numbers[value], tensors[concat.output], part))
         return Sink(destinations, links)
 
     root = group.root
@@ -54,10 +53,3 @@ def make_task(
         capabilities,
         half,
     )
-
-
-def _part(concat: Node, position: int) -> Part:
-    assert isinstance(concat.op, Concat)
-    axis = concat.op.axis
-    widths = [math.prod(value.shape[axis:]) for value in concat.inputs]
-    return Part(math.prod(concat.output.shape[:axis]), widths[position], sum(widths[:position]), sum(widths))

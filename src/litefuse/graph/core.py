@@ -5,7 +5,9 @@ from __future__ import annotations
 import enum
 import heapq
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -88,6 +90,31 @@ class State:
     after: Value
 
 
+class _Uses:
+    """Where values stand among results and inputs, so that an edit needn't search lists of thousands."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.outputs = _positions(graph.outputs)
+        self.states = _positions([state.after for state in graph.states])
+        self.inputs: dict[Node, dict[Value, list[int]]] = {}
+        """Of the nodes that an edit has reached."""
+
+
+def _positions(values: list[Value]) -> dict[Value, list[int]]:
+    positions = defaultdict(list)
+    for position, value in enumerate(values):
+        positions[value].append(position)
+    return positions
+
+
+def _move(positions: dict[Value, list[int]], old: Value, new: Value) -> list[int]:
+    """Gives the new value the old one's positions, and returns those."""
+    moved = positions.pop(old, [])
+    if moved:
+        positions.setdefault(new, []).extend(moved)
+    return moved
+
+
 class Graph:
     def __init__(self, sizes: Sizes | None = None) -> None:
         self.sizes = sizes
@@ -101,6 +128,16 @@ class Graph:
         """What new nodes are attributed to."""
         self.touched: list[Node] = []
         """Nodes whose surroundings changed, for the transformer to revisit."""
+        self._uses: _Uses | None = None
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """Makes many edits quick. Meanwhile only this class may change results, or a node's inputs."""
+        self._uses = _Uses(self)
+        try:
+            yield
+        finally:
+            self._uses = None
 
     @property
     def results(self) -> list[Value]:
@@ -131,18 +168,27 @@ class Graph:
         new.name = new.name or old.name
         if old.storage is not Storage.AUTO:
             new.storage = old.storage
+        uses = self._uses or _Uses(self)
         for reader in old.readers:
-            reader.inputs = [new if value is old else value for value in reader.inputs]
+            if reader not in uses.inputs:
+                uses.inputs[reader] = _positions(reader.inputs)
+            for position in _move(uses.inputs[reader], old, new):
+                reader.inputs[position] = new
         new.readers |= old.readers
         self.touched += [*old.readers, *filter(None, [new.producer])]
         old.readers = {}
-        self.outputs = [new if value is old else value for value in self.outputs]
-        for state in self.states:
-            state.after = new if state.after is old else state.after
+        for position in _move(uses.outputs, old, new):
+            self.outputs[position] = new
+        for position in _move(uses.states, old, new):
+            self.states[position].after = new
         self.prune(filter(None, [old.producer]))
 
+    def is_result(self, value: Value) -> bool:
+        uses = self._uses
+        return value in self.results if uses is None else value in uses.outputs or value in uses.states
+
     def is_unused(self, node: Node) -> bool:
-        return not any(value.readers or value in self.results for value in node.outputs)
+        return not any(value.readers or self.is_result(value) for value in node.outputs)
 
     def prune(self, nodes: Iterable[Node]) -> None:
         """Remove those of these nodes that nothing uses, and then their producers likewise."""
@@ -161,7 +207,7 @@ class Graph:
 
     def only_reader(self, value: Value) -> Node | None:
         """The one node that needs this value, if nothing else does."""
-        return next(iter(value.readers)) if len(value.readers) == 1 and value not in self.results else None
+        return next(iter(value.readers)) if len(value.readers) == 1 and not self.is_result(value) else None
 
     def in_order(self) -> list[Node]:
         """The nodes, each after its inputs' producers and otherwise in the file's order."""

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from litefuse.compiler import Launch, Region
+from litefuse.compiler.plan import Result
 from litefuse.graph import Origin
 from litefuse.lang import Expr, Type, ir
 from litefuse.lang.expr import Pool
 
 _CLASSES: dict[str, Any] = {
     each.__name__: each
-    for each in (Launch, Region, Origin, Type, *vars(ir).values())
+    for each in (Launch, Region, Result, Origin, Type, *vars(ir).values())
     if isinstance(each, type) and each.__module__.startswith("litefuse.") and each not in (Expr, ir.Kernel)
 }
 _NESTED = (list, dict)

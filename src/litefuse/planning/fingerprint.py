@@ -17,6 +17,8 @@ from litefuse.cache import digest_in_pieces
 from litefuse.graph import Graph, Op, Value
 from litefuse.numeric import Array
 
+LARGE = 1 << 16
+"""In bytes."""
 _PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes, range, slice}
 _TRUSTED = ("litefuse", "numpy", "builtins", "math", "_operator")
 """Packages whose functions and classes mean the same in every process."""
@@ -50,8 +52,8 @@ class _Digest:
         self._texts: list[tuple[object, ...]] = []
         self._arrays: list[memoryview] = []
         """Their bytes, which the texts tell the lengths of."""
-        self._seen: dict[int, tuple[int, object]] = {}
-        """By `id`. The objects are held, so that no other takes theirs."""
+        self._seen: dict[object, tuple[int, object]] = {}
+        """By `id`, or an array by its place. The objects are held, so that no other takes theirs."""
 
     def text(self, *parts: object) -> None:
         self._texts.append(parts)
@@ -83,6 +85,13 @@ class _Digest:
     def _array(self, array: Array, kind: str) -> None:
         if array.dtype.hasobject:
             raise Opaque("an array of objects")
+        # The steps of an unrolled loop each have a view of the same weights.
+        if array.nbytes >= LARGE:
+            place = array.ctypes.data, array.shape, array.strides, array.dtype
+            if place in self._seen:
+                self.text("again", self._seen[place][0])
+                return
+            self._seen[place] = len(self._seen), array
         # In the order of its memory, so that transposed weights aren't copied.
         axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         self.text(kind, array.dtype.str, array.shape, axes)

@@ -5,7 +5,8 @@ The format is private to one version of the code, which is part of every key.
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -44,8 +45,10 @@ class _StoredKernel(Kernel):
 
 def to_bytes(stored: StoredPlan) -> list[bytes | memoryview]:
     """The parts, to be joined. Raises TypeError if a kernel holds something unknown."""
-    kernels = list(dict.fromkeys(launch.kernel for launch in stored.plan.launches))
+    twins = _first_twins(launch.kernel for launch in stored.plan.launches)
+    kernels = list(dict.fromkeys(twins.values()))
     plan = fields_of(stored.plan)
+    plan["launches"] = [replace(launch, kernel=twins[launch.kernel]) for launch in stored.plan.launches]
     sections = [plan.pop("constants").data, *map(_body_bytes, kernels)]
     header = {
         "choices": stored.choices,
@@ -67,6 +70,17 @@ def from_bytes(contents: memoryview) -> StoredPlan:
     ]
     plan = Plan(constants=np.frombuffer(constants, np.uint8), **Decoder(kernels).decode(header["plan"]))
     return StoredPlan(plan, header["choices"])
+
+
+def _first_twins(kernels: Iterable[Kernel]) -> dict[Kernel, Kernel]:
+    """Equal layers print the same source, and so need only one body. Those without a source stay apart."""
+    firsts: dict[bytes, Kernel] = {}
+    return {
+        kernel: firsts.setdefault(_json(Encoder().encode(_head(kernel))), kernel)
+        if kernel.sources
+        else kernel
+        for kernel in kernels
+    }
 
 
 def _head(kernel: Kernel) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import enum
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from litefuse.errors import ModelError
@@ -11,6 +11,9 @@ from litefuse.graph import Graph, Node, Origin
 from litefuse.graph.compose import unshaped
 from litefuse.graph.ops.movement import Reshape
 from litefuse.sizes import Mode, Pinned
+
+WIDE = 64
+"""A node with more inputs is revisited once all else is done, rather than for each of them."""
 
 
 class Status(enum.Enum):
@@ -85,42 +88,73 @@ class LogEntry(NamedTuple):
 
 
 def transform(graph: Graph, transformations: Sequence[Transformation]) -> list[LogEntry]:
+    with graph.editing():
+        return _transform(graph, transformations)
+
+
+def _transform(graph: Graph, transformations: Sequence[Transformation]) -> list[LogEntry]:
     log: list[LogEntry] = []
     declines: dict[tuple[str, tuple[Node, ...]], LogEntry] = {}
     longest = max(transformation.length for transformation in transformations)
-    queue = deque(graph.in_order())
-    queued = set(queue)
+    agenda = _Agenda(graph.in_order(), longest)
     graph.touched.clear()
-    while queue:
-        node = queue.popleft()
-        queued.remove(node)
+    for node in agenda:
         if node not in graph.nodes:
             continue
         forward = _chain(graph, node, longest)
+        origins: dict[int, tuple[Origin, ...]] = {}  # by the chain's length
         for transformation in transformations:
             chain = tuple(forward[: transformation.length])
             if len(chain) < transformation.length:
                 continue
-            graph.origins = tuple(sorted({origin for link in chain for origin in link.origins}))
+            if len(chain) not in origins:
+                origins[len(chain)] = tuple(sorted({origin for link in chain for origin in link.origins}))
+            graph.origins = origins[len(chain)]
             outcome = _attempt(transformation, graph, chain)
+            if declines:
+                declines.pop((transformation.name, chain), None)
+            if outcome is SKIPPED:
+                continue
             entry = LogEntry(transformation.name, graph.origins, outcome)
             if outcome.status is Status.INVALID:
                 raise ModelError(str(entry))
-            declines.pop((transformation.name, chain), None)
             if outcome.status is Status.DECLINED:
                 declines[transformation.name, chain] = entry
             if outcome.status is Status.APPLIED:
                 log.append(entry)
-                for changed in _around(graph.touched, longest):
-                    if changed not in queued:
-                        queued.add(changed)
-                        queue.append(changed)
+                agenda.revisit(graph.touched)
                 graph.touched.clear()
                 break
     graph.origins = ()
     return log + [
         entry for (_, chain), entry in declines.items() if all(link in graph.nodes for link in chain)
     ]
+
+
+class _Agenda:
+    """The nodes that are yet to be looked at, as the first of chains up to this long."""
+
+    def __init__(self, nodes: list[Node], longest: int) -> None:
+        self._queue, self._queued, self._longest = deque(nodes), set(nodes), longest
+        self._wide: dict[Node, None] = {}
+
+    def __iter__(self) -> Iterator[Node]:
+        while self._queue or self._wide:
+            if not self._queue:
+                self._enqueue(self._wide)
+                self._wide.clear()
+            self._queued.remove(self._queue[0])
+            yield self._queue.popleft()
+
+    def revisit(self, touched: Sequence[Node]) -> None:
+        self._wide |= {node: None for node in touched if len(node.inputs) > WIDE}
+        self._enqueue(node for node in touched if node not in self._wide)
+
+    def _enqueue(self, touched: Iterable[Node]) -> None:
+        for node in _around(touched, self._longest):
+            if node not in self._queued:
+                self._queued.add(node)
+                self._queue.append(node)
 
 
 def _attempt(transformation: Transformation, graph: Graph, chain: Sequence[Node]) -> Outcome:
@@ -145,7 +179,7 @@ def _chain(graph: Graph, first: Node, length: int) -> list[Node]:
     return chain
 
 
-def _around(touched: Sequence[Node], length: int) -> list[Node]:
+def _around(touched: Iterable[Node], length: int) -> list[Node]:
     """The nodes whose chains may hold a touched one."""
     found = dict.fromkeys(touched)
     for _ in range(length - 1):
