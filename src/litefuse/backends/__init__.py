@@ -79,6 +79,8 @@ def survey(backend: str) -> Survey:
         found, problem = importlib.import_module(module).find_devices(), "no device was found"
     except (ImportError, DeviceError) as error:
         found, problem = [], str(error)
+    if backend in forks.inherited:  # the driver itself has said so
+        return Survey([], problem)
     if not found:
         forks.started.discard(backend)
     _drivers_devices.extend(found)

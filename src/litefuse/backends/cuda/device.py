@@ -1,9 +1,11 @@
 """Finds CUDA devices."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
+from litefuse.backends import forks
 from litefuse.backends.base import Device, KernelDevice, Parked, Program
 from litefuse.backends.cuda import nvrtc
 from litefuse.backends.cuda.capabilities import cuda_capabilities
@@ -27,7 +29,8 @@ class CudaDevice(KernelDevice):
     is_gpu = True
 
     def __init__(self, ordinal: int) -> None:
-        self._ordinal = ordinal
+        self._ordinal, self._lock = ordinal, threading.Lock()
+        self._started: Exchange | None = None
         self._handle = check(cu.cuDeviceGet(ordinal))
         self.name = check(cu.cuDeviceGetName(256, self._handle)).split(b"\0")[0].decode()
         generation = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
@@ -43,14 +46,19 @@ class CudaDevice(KernelDevice):
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(check(cu.cuDeviceGetAttribute(attribute, self._handle)))
 
-    @functools.cached_property
+    @property
     def context(self) -> Any:
         """The primary context, which PyTorch and others share."""
-        return check(cu.cuDevicePrimaryCtxRetain(self._handle))
+        return self._exchange.context
 
-    @functools.cached_property
+    @property
     def _exchange(self) -> Exchange:
-        return Exchange(self.context, self._ordinal, self.architecture)
+        """One for all threads, since it orders the reuse of their arrays."""
+        with self._lock:
+            if self._started is None:
+                context = check(cu.cuDevicePrimaryCtxRetain(self._handle))
+                self._started = Exchange(context, self._ordinal, self.architecture)
+            return self._started
 
     def borrow(self, value: object) -> Parked | None:
         return self._exchange.borrow(value)
@@ -80,6 +88,9 @@ def find_devices() -> list[Device]:
         status = cu.cuInit(0)
     except Exception as error:  # the bindings raise their loader's own errors
         raise DeviceError("NVIDIA's driver was not found") from error
+    if status[0] == cu.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # as after a fork, if another library started it
+        forks.inherited.add("cuda")
+        raise forks.refusal("cuda")
     check(status)
     driver, bindings = check(cu.cuDriverGetVersion()) // 1000, cu.CUDA_VERSION // 1000
     if driver < bindings:

@@ -8,25 +8,27 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from litefuse.backends.base import Held, Parked, fetched
+from litefuse.backends import forks
+from litefuse.backends.base import Held, OutOfMemoryError, Parked, fetched
 from litefuse.backends.cuda import dlpack
 from litefuse.backends.cuda.dialect import CudaDialect
-from litefuse.backends.cuda.driver import check, cu, entered
+from litefuse.backends.cuda.driver import allocated, check, cu, entered
 from litefuse.backends.cuda.graph import Function, enqueue_kernel, load_function
 from litefuse.backends.cuda.nvrtc import binary_of
 from litefuse.backends.cuda.resources import Resources
 from litefuse.compiler import Launch
-from litefuse.errors import InputError
+from litefuse.errors import DeviceError, InputError
 from litefuse.lang import Builder, Capabilities, Space
 from litefuse.numeric import Array, DType, Shape, ceil_div
 
 SPARE_BLOCKS = 16
+KEPT_GATHERERS = 64
 DEFAULT_STREAM, NO_STREAM = 1, -1
 """As DLPack numbers them."""
 
@@ -43,7 +45,7 @@ class Exchange:
         self._being_read: deque[tuple[Any, object]] = deque()
         self._dropped: deque[tuple[int, int, set[int]]] = deque()
         self._spare: list[tuple[int, int]] = []
-        self.gatherer = functools.cache(self._gatherer)
+        self.gatherer = functools.lru_cache(KEPT_GATHERERS)(self._gatherer)
 
     def borrow(self, value: Any) -> ForeignArray | None:
         """None for an array on the host."""
@@ -86,7 +88,13 @@ class Exchange:
         """Keep an input alive until the stream has come this far."""
         self._being_read.append((self._mark(self.stream), capsule))
 
-    def _tidy(self) -> None:
+    def free_spares(self) -> None:
+        """It never fails: after a fault the memory is gone already."""
+        if self._being_read or self._dropped or self._spare:
+            with suppress(DeviceError), entered(self.context):
+                self._tidy(spare_blocks=0)
+
+    def _tidy(self, spare_blocks: int = SPARE_BLOCKS) -> None:
         """Let go of the inputs that have been read, and take back the outputs that have been dropped."""
         with self._lock:
             while self._being_read and not cu.cuEventQuery(self._being_read[0][0])[0]:
@@ -98,7 +106,7 @@ class Exchange:
                 elif readers:
                     self.order(cu.CUstream(DEFAULT_STREAM), self.stream)
                 self._spare.append((nbytes, address))
-            while len(self._spare) > SPARE_BLOCKS:
+            while len(self._spare) > spare_blocks:
                 check(cu.cuStreamSynchronize(self.stream))
                 check(cu.cuMemFree(self._spare.pop(0)[1]))
 
@@ -108,7 +116,11 @@ class Exchange:
             spare = next((block for block in self._spare if block[0] == nbytes), None)
             if spare:
                 self._spare.remove(spare)
-        address = spare[1] if spare else int(check(cu.cuMemAlloc(max(1, nbytes))))
+        try:
+            address = spare[1] if spare else allocated(nbytes)
+        except OutOfMemoryError:
+            self.free_spares()
+            address = allocated(nbytes)
         weakref.finalize(owner, self._dropped.append, (nbytes, address, readers))
         return address
 
@@ -117,8 +129,8 @@ class Exchange:
         check(cu.cuEventRecord(event, stream))
         return event
 
-    def _gatherer(self, shape: Shape, strides: Shape, dtype: DType) -> tuple[Launch, Function]:
-        """A kernel that makes a strided tensor dense."""
+    def _gatherer(self, shape: Shape, strides: Shape, dtype: DType) -> tuple[Launch, Function, Resources]:
+        """A kernel that makes a strided tensor dense, and what keeps it loaded."""
         k, size = Builder(replace(Capabilities(), int64=True, float64=True, vector_bytes=1)), math.prod(shape)
         (group,) = k.grid(128, ceil_div(size, 128))
         item = group * 128 + k.thread
@@ -134,7 +146,10 @@ class Exchange:
         )
         kernel = k.finish()
         binary = binary_of(CudaDialect.source_of(kernel), self._architecture)
-        return Launch("gather", kernel, groups=kernel.groups), load_function(self._resources, kernel, binary)
+        resources = Resources(self.context)
+        function = load_function(resources, kernel, binary)
+        resources.wait_for(self.stream)
+        return Launch("gather", kernel, groups=kernel.groups), function, resources
 
 
 class ForeignArray(Parked):
@@ -150,7 +165,7 @@ class ForeignArray(Parked):
     def copy_to(self, address: int) -> None:
         exchange, nbytes = self._exchange, math.prod(self.shape) * self.dtype.itemsize
         if nbytes and self._strides:
-            launch, function = exchange.gatherer(self.shape, self._strides, self.dtype)
+            launch, function, _loaded = exchange.gatherer(self.shape, self._strides, self.dtype)
             enqueue_kernel(exchange.stream, launch, function, [self._address, address], follows_kernel=False)
         elif nbytes:
             check(cu.cuMemcpyDtoDAsync(address, self._address, nbytes, exchange.stream))
@@ -186,6 +201,7 @@ class DeviceArray(Parked):
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
+        forks.require_own("cuda")
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("this array is only shared where it is; numpy.asarray copies it to the host")
         exchange, reader = self._exchange, stream or DEFAULT_STREAM
@@ -202,6 +218,7 @@ class DeviceArray(Parked):
         return np.asarray(self.fetch(), dtype)
 
     def fetch(self) -> Array:
+        forks.require_own("cuda")
         array, exchange = np.empty(self.shape, self.dtype), self._exchange
         with entered(exchange.context):
             if self.nbytes:

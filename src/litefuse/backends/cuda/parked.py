@@ -3,12 +3,13 @@
 import math
 import weakref
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from litefuse.backends.base import Parked
-from litefuse.backends.cuda.driver import check, cu, entered
+from litefuse.backends.cuda.driver import allocated, check, cu, entered, release
 from litefuse.numeric import Array, DType, Shape
 
 
@@ -17,30 +18,34 @@ class Pool:
 
     def __init__(self, context: Any) -> None:
         self.context = context
-        self.spare: dict[int, list[int]] = defaultdict(list)
-        weakref.finalize(self, _free, context, self.spare)
+        self._spare: dict[int, list[int]] = defaultdict(list)
+        weakref.finalize(self, release, context, partial(_free, self._spare)).atexit = False
+
+    def take(self, nbytes: int) -> int:
+        spare = self._spare[nbytes]
+        return spare.pop() if spare else allocated(nbytes)
+
+    def give_back(self, nbytes: int, address: int) -> None:
+        self._spare[nbytes].append(address)
 
 
 class ParkedMemory(Parked):
     """Whoever fills or reads it waits for its stream, so its block is free as soon as it is dropped."""
 
     def __init__(self, pool: Pool, shape: Shape, dtype: DType) -> None:
-        self.shape, self.dtype, self._pool = shape, dtype, pool
+        self.shape, self.dtype, self._context = shape, dtype, pool.context
         nbytes = math.prod(shape) * dtype.itemsize
-        spare = pool.spare[nbytes]
-        self.address = spare.pop() if spare else int(check(cu.cuMemAlloc(nbytes)))
-        weakref.finalize(self, spare.append, self.address)
+        self.address = pool.take(nbytes)
+        weakref.finalize(self, pool.give_back, nbytes, self.address).atexit = False
 
     def fetch(self) -> Array:
         array = np.empty(self.shape, self.dtype)
-        with entered(self._pool.context):
+        with entered(self._context):
             check(cu.cuMemcpyDtoH(array.ctypes.data, self.address, array.nbytes))
         return array
 
 
-def _free(context: Any, spare: dict[int, list[int]]) -> None:
-    if not cu.cuCtxPushCurrent(context)[0]:
-        for addresses in spare.values():
-            for address in addresses:
-                cu.cuMemFree(address)
-        cu.cuCtxPopCurrent()
+def _free(spare: dict[int, list[int]]) -> None:
+    for addresses in spare.values():
+        for address in addresses:
+            cu.cuMemFree(address)

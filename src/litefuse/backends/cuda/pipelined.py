@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
@@ -27,6 +27,18 @@ def _copiers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(COPYING_THREADS, "litefuse-copy")
 
 
+def _copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:
+    jobs = []
+    try:
+        for target, source in zip(targets, sources, strict=True):
+            jobs.append(_copiers().submit(np.copyto, target, source))
+        for job in jobs:
+            job.result()
+    except BaseException:
+        wait(jobs)  # after Ctrl-C, none may write into memory that is reused or freed
+        raise
+
+
 def _whole(regions: Sequence[Region], parts: int, start: int) -> tuple[list[Region], int]:
     """Regions for all the parts of each, side by side, and where they end."""
     offsets = list(accumulate((round_up(x.nbytes * parts, 256) for x in regions), initial=start))
@@ -46,11 +58,15 @@ class PipelinedProgram(CudaProgram):
         self._whole_inputs, inputs_end = _whole(plan.inputs, parts, 0)
         self._whole_outputs, end = _whole(plan.outputs, parts, inputs_end)
         resources = self._staging = Resources(self._context)
-        with entered(self._context):
-            self._uploads = resources.stream()
-            self._on_device = resources.allocate(inputs_end)
-            self._on_host, self._mirror = resources.pin(end)
-            resources.wait_for(exchange.stream)
+        try:
+            with entered(self._context):
+                self._uploads = resources.stream()
+                self._on_device = resources.allocate(inputs_end)
+                self._on_host, self._mirror = resources.pin(end)
+                resources.wait_for(exchange.stream)
+        except BaseException:
+            self.close()
+            raise
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with entered(self._context):
@@ -61,7 +77,7 @@ class PipelinedProgram(CudaProgram):
                     pieces = (
                         np.array_split(x[rows], COPYING_THREADS) for x in (whole.within(self._mirror), array)
                     )
-                    list(_copiers().map(np.copyto, *pieces))
+                    _copy(*pieces)
                     at = whole.offset + part * region.nbytes
                     check(
                         cu.cuMemcpyHtoDAsync(

@@ -1,7 +1,7 @@
 """A plan as one CUDA graph: the copy in, every kernel, and the copy out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from litefuse.backends.base import POISON, Held, Parked, Program
 from litefuse.backends.cuda.branches import places
 from litefuse.backends.cuda.dialect import CudaDialect
-from litefuse.backends.cuda.driver import check, cu, entered
+from litefuse.backends.cuda.driver import check, cu, enter, entered, leave
 from litefuse.backends.cuda.exchange import DeviceArray, Exchange
 from litefuse.backends.cuda.graph import enqueue_kernel, load_function, record
 from litefuse.backends.cuda.nvrtc import compile_launches
@@ -44,18 +44,20 @@ class CudaProgram(Program):
             raise
 
     def adopt(self, plan: Plan) -> None:
-        with entered(self._context):
+        with entered(self._context), ExitStack() as on_failure:
             # Everything is made before anything is given up, so that a failure leaves the old plan working.
-            sized = Resources(self._context)
+            sized = on_failure.enter_context(closing(Resources(self._context)))
             arena = sized.allocate(plan.arena_bytes)
             # Pinned memory mirrors the arena's inputs and outputs, so that each direction is one copy.
             pinned, mirror = sized.pin(plan.reused_from)
             graph = record(sized, self._stream, lambda x: self._enqueue_call(x, plan, arena, pinned))
             sized.wait_for(self._exchange.stream)  # a call with borrowed inputs may still be running
+            on_failure.pop_all()
         self._inputs = [region.within(mirror) for region in plan.inputs]
         self._outputs = [region.within(mirror) for region in plan.outputs]
         self.plan, self._arena, self._pinned, self._graph = plan, arena, pinned, graph
         self._kernels_alone: Any = None
+        self._pool = Pool(self._context)  # the old one's blocks have the old sizes
         self._sized.close()
         self._sized = sized
 
@@ -94,12 +96,15 @@ class CudaProgram(Program):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         for pinned, array in zip(self._inputs, inputs, strict=True):
             pinned[...] = array
-        check(cu.cuCtxPushCurrent(self._context))
+        mode = enter(self._context)
         try:
             check(cu.cuGraphLaunch(self._graph, self._stream))
             check(cu.cuStreamSynchronize(self._stream))
+        except KeyboardInterrupt:
+            cu.cuStreamSynchronize(self._stream)  # or the next call's inputs would reach this one's state
+            raise
         finally:
-            cu.cuCtxPopCurrent()
+            leave(mode)
         return [pinned.copy() for pinned in self._outputs]
 
     def run_linked(self, inputs: Sequence[Held], park: Sequence[bool]) -> list[Held]:
@@ -182,3 +187,4 @@ class CudaProgram(Program):
         self._pool = Pool(self._context)  # the old one goes with its last tensor
         self._sized.close()
         self._lasting.close()
+        self._exchange.free_spares()

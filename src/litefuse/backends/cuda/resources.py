@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from litefuse.backends.cuda.driver import check, cu
+from litefuse.backends.cuda.driver import allocated, check, cu, release
 from litefuse.numeric import Array
 
 
@@ -17,7 +17,8 @@ class Resources:
 
     def __init__(self, context: Any) -> None:
         self.context, self._stack = context, ExitStack()
-        self.close = weakref.finalize(self, _release, context, self._stack)
+        self.close = weakref.finalize(self, release, context, self._stack.close)
+        self.close.atexit = False  # a daemon thread may still be in a call, and the driver frees all anyway
 
     def own(self, created: tuple[Any, ...], destroy: Callable[[Any], Any]) -> Any:
         handle = check(created)
@@ -32,16 +33,12 @@ class Resources:
         self._stack.callback(cu.cuStreamSynchronize, stream)
 
     def allocate(self, nbytes: int) -> int:
-        return int(self.own(cu.cuMemAlloc(max(1, nbytes)), cu.cuMemFree))
+        address = allocated(nbytes)
+        self._stack.callback(cu.cuMemFree, address)
+        return address
 
     def pin(self, nbytes: int) -> tuple[int, Array]:
         """Pinned memory's address, and its bytes. Drop every view of them before closing."""
-        address = int(self.own(cu.cuMemHostAlloc(max(1, nbytes), 0), cu.cuMemFreeHost))
+        address = allocated(nbytes, pinned=True)
+        self._stack.callback(cu.cuMemFreeHost, address)
         return address, np.ctypeslib.as_array((ctypes.c_uint8 * max(1, nbytes)).from_address(address))
-
-
-def _release(context: Any, stack: ExitStack) -> None:
-    # Statuses are ignored: after a fault, or at exit, the driver has let go of everything already.
-    if not cu.cuCtxPushCurrent(context)[0]:
-        stack.close()
-        cu.cuCtxPopCurrent()
