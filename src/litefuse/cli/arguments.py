@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 from litefuse.backends import BACKENDS
+from litefuse.images.reader import FITS, ImageOptions
 from litefuse.model import Model, load
 from litefuse.options import PRECISIONS
 
@@ -29,7 +30,25 @@ def add_input_arguments(parser: argparse.ArgumentParser, without_inputs: str) ->
         help="a .npy file or an image for each input, in order or as NAME=FILE; or a .npz file with several."
         f" {without_inputs}",
     )
-    parser.add_argument(
+    _add_image_arguments(parser)
+
+
+def _add_image_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how images are scaled")
+    group.add_argument(
+        "--fit",
+        choices=FITS,
+        default="stretch",
+        help="crop and pad keep the proportions, by taking the middle or adding black bars. Default: stretch",
+    )
+    group.add_argument(
+        "--size",
+        nargs=2,
+        type=_pixel_count,
+        metavar=("WIDTH", "HEIGHT"),
+        help="resize the model to this. Default: the input's own size",
+    )
+    group.add_argument(
         "--range",
         nargs=2,
         type=finite_number,
@@ -37,6 +56,18 @@ def add_input_arguments(parser: argparse.ArgumentParser, without_inputs: str) ->
         help="the real values of an image's black and white. Default: 0 and 1 for floats, the type's own"
         " range for 8- and 16-bit integers",
     )
+    group.add_argument(
+        "--mean",
+        nargs="+",
+        type=finite_number,
+        help="subtract this from values in the range, or in 0 to 1: one number, or one for each channel",
+    )
+    group.add_argument("--std", nargs="+", type=positive_number, help="then divide by this, likewise")
+    group.add_argument("--bgr", action="store_true", help="put blue first, as OpenCV does")
+
+
+def image_options(options: argparse.Namespace) -> ImageOptions:
+    return ImageOptions(options.fit, options.size, options.range, options.mean, options.std, options.bgr)
 
 
 def load_model(options: argparse.Namespace) -> Model:
@@ -58,6 +89,12 @@ def positive_number(text: str) -> float:
     if number <= 0:
         raise argparse.ArgumentTypeError(f"{text} is not above 0")
     return number
+
+
+def _pixel_count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number above 0")
+    return int(text)
 
 
 def _index_or_name(text: str) -> int | str:

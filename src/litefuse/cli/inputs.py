@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litefuse.cli.images import read_image
 from litefuse.errors import InputError
+from litefuse.images import ImageOptions, ImageReader, takes_image
+from litefuse.images.pixels import NotAnImage, read_pixels
 from litefuse.model import TensorInfo
 from litefuse.numeric import Array
 
@@ -35,9 +36,7 @@ class _Source(NamedTuple):
     """None for an image, which is read once its input is known."""
 
 
-def read_inputs(
-    arguments: Sequence[str], wanted: Sequence[TensorInfo], value_range: Sequence[float] | None
-) -> list[Input]:
+def read_inputs(arguments: Sequence[str], wanted: Sequence[TensorInfo], images: ImageOptions) -> list[Input]:
     """In the model's order. Files without a name take the inputs that are left, in turn."""
     names = [info.name for info in wanted]
     sources = [source for argument in arguments for source in _sources(argument, names)]
@@ -53,7 +52,7 @@ def read_inputs(
         listed = ", ".join(f"{info.name!r} ({info.dtype} {list(info.shape)})" for info in wanted)
         raise InputError(f"the model's inputs are {listed or 'none'}, but the command gives {len(sources)}")
     unnamed = (source for source in sources if source.name is None)
-    return [_fit(placed.get(place) or next(unnamed), info, value_range) for place, info in enumerate(wanted)]
+    return [_fit(placed.get(place) or next(unnamed), info, images) for place, info in enumerate(wanted)]
 
 
 def generated_inputs(wanted: Sequence[TensorInfo]) -> list[Input]:
@@ -71,14 +70,19 @@ def generated_inputs(wanted: Sequence[TensorInfo]) -> list[Input]:
     return inputs
 
 
-def _sources(argument: str, names: Sequence[str]) -> list[_Source]:
+def name_and_path(argument: str, names: Sequence[str]) -> tuple[str | None, Path]:
+    """Of `NAME=FILE` or `FILE`, where a file's name may hold the sign too."""
     name, separator, rest = argument.partition("=")
     is_named = bool(separator) and not os.path.exists(argument) and (name in names or os.path.exists(rest))
-    path = Path(rest if is_named else argument)
+    return (name, Path(rest)) if is_named else (None, Path(argument))
+
+
+def _sources(argument: str, names: Sequence[str]) -> list[_Source]:
+    name, path = name_and_path(argument, names)
     arrays = _read_arrays(path)
-    if is_named and len(arrays) != 1:
+    if name is not None and len(arrays) != 1:
         raise InputError(f"{path} holds {len(arrays)} arrays, so it can't be the input {name!r}")
-    return [_Source(name if is_named else key, path, array) for key, array in arrays]
+    return [_Source(key if name is None else name, path, array) for key, array in arrays]
 
 
 def _read_arrays(path: Path) -> list[tuple[str | None, Array | None]]:
@@ -101,11 +105,22 @@ def _read_arrays(path: Path) -> list[tuple[str | None, Array | None]]:
         raise InputError(f"can't read {path} as NumPy data: {error}") from None
 
 
-def _fit(source: _Source, info: TensorInfo, value_range: Sequence[float] | None) -> Input:
+def _read_image(path: Path, info: TensorInfo, images: ImageOptions) -> Input:
+    try:
+        if not takes_image(info):
+            read_pixels(path, (1, 1), 1, "stretch")  # to tell an image from any other file
+            wanted = f"{info.dtype} {list(info.shape)}"
+            raise InputError(f"{path} is an image, but the input {info.name!r} takes {wanted}")
+        pixels, note = ImageReader(info, images).read(path)
+    except NotAnImage:
+        raise InputError(f"{path} is no .npy file, .npz file or image") from None
+    return Input(pixels, path, note)
+
+
+def _fit(source: _Source, info: TensorInfo, images: ImageOptions) -> Input:
     array = source.array
     if array is None:
-        pixels, note = read_image(source.path, info, value_range)
-        return Input(pixels, source.path, note)
+        return _read_image(source.path, info, images)
     if array.dtype == info.dtype:
         return Input(array, source.path)
     # NumPy saves float64 and int64 unless told otherwise, so width is forgiven; a change of kind is not.

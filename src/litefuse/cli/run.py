@@ -1,87 +1,88 @@
-"""Run a model on arrays or images, and save its outputs."""
+"""Run a model on arrays, images or a folder of images, and save its outputs."""
 
 import argparse
+import os
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from PIL import Image
 
-from litefuse.cli.arguments import add_input_arguments, add_model_arguments, load_model
-from litefuse.cli.inputs import read_inputs
-from litefuse.cli.outputs import check_destination, save_outputs
-from litefuse.cli.report import Report, device_data, device_text, printable, table
-from litefuse.numeric import Array
+from litefuse.cli.arguments import add_input_arguments, add_model_arguments, image_options, load_model
+from litefuse.cli.folder import run_on_folder
+from litefuse.cli.inputs import name_and_path, read_inputs
+from litefuse.cli.outputs import ARRAY_SUFFIXES, check_destination, save_outputs
+from litefuse.cli.report import Report, device_data, device_text, table
+from litefuse.cli.summary import describe, summarise, summary_text
+from litefuse.model import Model
+
+LARGEST_PHOTO = 1 << 28
+"""In pixels. Pillow warns above it and refuses twice as many. Its default refuses a phone's 200 million."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    add_input_arguments(parser, without_inputs="With none, the error lists what the model takes.")
+    add_input_arguments(parser, without_inputs="One may be a folder of images.")
     parser.add_argument(
-        "-o", "--output", type=_array_file, help="save the outputs in this .npz file; one may go in a .npy"
+        "-o",
+        "--output",
+        type=_destination,
+        help="save the outputs in this .npz file; one may go in a .npy. For a folder of images: a .npz file"
+        " for all, or a folder that gets one for each",
     )
+    parser.add_argument(
+        "--resume", action="store_true", help="pass over the images that have a result in the folder of -o"
+    )
+    parser.set_defaults(wrong_usage=parser.error)
 
 
 def execute(options: argparse.Namespace) -> Report:
+    folders = [each for each in options.inputs if each and os.path.isdir(name_and_path(each, ())[1])]
+    _check_usage(options, folders)
+    Image.MAX_IMAGE_PIXELS = LARGEST_PHOTO
     with load_model(options) as model:
-        inputs = read_inputs(options.inputs, model.inputs, options.range)
-        if options.output:
-            sources = [options.model, *(each.path for each in inputs if each.path)]
-            check_destination(options.output, len(model.outputs), sources)
-        arrays = model(*(each.array for each in inputs))
-        names = [info.name for info in model.outputs]
-        given = [
-            _describe(info.name, each.array) | {"from": each.origin}
-            for info, each in zip(model.inputs, inputs, strict=True)
-        ]
+        report = run_on_folder(model, folders[0], options) if folders else _run_once(model, options)
+    data = {"device": device_data(model.device), "precision": options.precision, **report.data}
+    return Report(data, [f"{device_text(model.device)}, {options.precision}", *report.lines], report.status)
+
+
+def _check_usage(options: argparse.Namespace, folders: list[str]) -> None:
+    suffix = options.output.suffix if options.output else None
+    is_to_folder = options.output and suffix not in ARRAY_SUFFIXES
+    if len(folders) > 1:
+        options.wrong_usage(f"only one input may be a folder, not {' and '.join(folders)}")
+    if is_to_folder and not folders:
+        options.wrong_usage(f"{options.output} must end in .npz or .npy, unless an input is a folder")
+    if folders and suffix == ".npy":
+        options.wrong_usage(
+            f"{options.output} has no room for the images' names: give a .npz file or a folder"
+        )
+    if options.resume and not is_to_folder:
+        options.wrong_usage("--resume needs a folder of images, and -o FOLDER")
+
+
+def _run_once(model: Model, options: argparse.Namespace) -> Report:
+    inputs = read_inputs(options.inputs, model.inputs, image_options(options))
+    if options.output:
+        sources = [options.model, *(each.path for each in inputs if each.path)]
+        check_destination(options.output, len(model.outputs), sources)
+    arrays = model(*(each.array for each in inputs))
+    names = [info.name for info in model.outputs]
     if options.output:
         save_outputs(options.output, names, arrays)
-    results = [_describe(name, array) | _summary(array) for name, array in zip(names, arrays, strict=True)]
 
+    given = [
+        describe(info.name, each.array) | {"from": each.origin}
+        for info, each in zip(model.inputs, inputs, strict=True)
+    ]
+    results = [describe(name, array) | summarise(array) for name, array in zip(names, arrays, strict=True)]
     rows = [("input", x["name"], x["dtype"], x["shape"], x["from"]) for x in given]
-    rows += [("output", x["name"], x["dtype"], x["shape"], _summary_text(x)) for x in results]
-    ending = (
-        f"Saved in {printable(str(options.output))}" if options.output else "Not saved; -o FILE.npz saves"
-    )
-    data = {
-        "device": device_data(model.device),
-        "precision": options.precision,
-        "inputs": given,
-        "outputs": results,
-        "saved": str(options.output) if options.output else None,
-    }
-    return Report(data, [f"{device_text(model.device)}, {options.precision}", *table(rows), ending])
+    rows += [("output", x["name"], x["dtype"], x["shape"], summary_text(x)) for x in results]
+    ending = f"Saved in {options.output}" if options.output else "Not saved; -o FILE.npz saves"
+    data = {"inputs": given, "outputs": results, "saved": str(options.output) if options.output else None}
+    return Report(data, [*table(rows), ending])
 
 
-def _array_file(text: str) -> Path:
-    if Path(text).suffix not in (".npz", ".npy"):
-        raise argparse.ArgumentTypeError(f"{text} must end in .npz or .npy")
-    return Path(text)
-
-
-def _describe(name: str, array: Array) -> dict[str, Any]:
-    return {"name": name, "dtype": str(array.dtype), "shape": list(array.shape)}
-
-
-def _summary(array: Array) -> dict[str, Any]:
-    """Of the finite values alone, since JSON has no others. Complex numbers count by their size."""
-    values = (np.abs(array) if array.dtype.kind == "c" else array).astype(np.float64).ravel()
-    finite = np.isfinite(values)
-    summary: dict[str, Any] = dict.fromkeys(["min", "max", "mean", "argmax"])
-    if finite.any():
-        kept = values[finite]
-        summary = {
-            "min": float(kept.min()),
-            "max": float(kept.max()),
-            "mean": float(kept.mean()),
-            "argmax": int(np.where(finite, values, -np.inf).argmax()),
-        }
-    return summary | {"not_finite": int(np.count_nonzero(~finite))}
-
-
-def _summary_text(summary: dict[str, Any]) -> str:
-    parts = []
-    if summary["argmax"] is not None:
-        parts.append("min {min:.6g}, mean {mean:.6g}, max {max:.6g} at {argmax}".format(**summary))
-    if summary["not_finite"]:
-        parts.append(f"{summary['not_finite']} NaN or infinite")
-    return "; ".join(parts)
+def _destination(text: str) -> Path:
+    path = Path(text)
+    if path.suffix not in ("", *ARRAY_SUFFIXES) and not (text.endswith(("/", os.sep)) or os.path.isdir(path)):
+        raise argparse.ArgumentTypeError(f"{text} must end in .npz or .npy, or in / for a folder")
+    return path

@@ -1,0 +1,203 @@
+"""`litefuse run` on a folder: each image gets the outputs that it would get alone."""
+
+import argparse
+import os
+import sys
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from litefuse.cli.arguments import image_options
+from litefuse.cli.inputs import Input, name_and_path, read_inputs
+from litefuse.cli.outputs import check_destination
+from litefuse.cli.report import Report, table
+from litefuse.cli.stores import FilePerImage, NameRefused, OneArchive, Store
+from litefuse.cli.summary import describe, summarise, summary_text
+from litefuse.errors import InputError
+from litefuse.explain import printable
+from litefuse.images import ImageReader, Listing, find_images, takes_image
+from litefuse.model import Model, TensorInfo
+from litefuse.numeric import Array
+
+MOST_THREADS = 16
+LISTED_IN_JSON, LISTED_IN_TEXT = 1000, 10
+"""How many images the report describes, so that its size has a bound."""
+FIT_WORDS = {"stretch": "stretched", "crop": "cropped", "pad": "padded"}
+
+
+@dataclass
+class _Tally:
+    done: int = 0
+    failed: int = 0
+    resumed: int = 0
+    images: list[dict[str, Any]] = field(default_factory=list)
+    failures: list[dict[str, str]] = field(default_factory=list)
+
+    def succeed(self, name: str, note: str, outputs: Sequence[str], arrays: Sequence[Array]) -> None:
+        self.done += 1
+        if len(self.images) < LISTED_IN_JSON:
+            results = [describe(key, x) | summarise(x) for key, x in zip(outputs, arrays, strict=True)]
+            self.images.append({"file": name, "scaled": note, "outputs": results})
+
+    def fail(self, name: str, error: object) -> None:
+        self.failed += 1
+        _tell(f"error: {error}")
+        if len(self.failures) < LISTED_IN_JSON:
+            self.failures.append({"file": name, "error": str(error)})
+
+
+class _Job:
+    """A folder, the input that its images go to, and the files for the other inputs."""
+
+    def __init__(self, model: Model, argument: str, options: argparse.Namespace) -> None:
+        wanted, images = list(model.inputs), image_options(options)
+        name, self.folder = name_and_path(argument, ())
+        self.place = _place_of_images(self.folder, name, wanted)
+        self.reader = ImageReader(wanted.pop(self.place), images)
+        others = [each for each in options.inputs if each != argument]
+        if others and not wanted:
+            raise InputError(f"the folder is the model's only input, so none is left for {others[0]}")
+        try:
+            self.others: list[Input] = read_inputs(others, wanted, images)
+        except InputError as error:
+            raise InputError(f"beside the folder, {error}") from None
+        self.model, self.outputs = model, [info.name for info in model.outputs]
+        self.tally = _Tally()
+
+    def run(self, names: Sequence[str], store: Store) -> None:
+        with closing(self._decoded(names)) as images:
+            for name, decoding in tqdm(images, total=len(names), unit=" images", disable=None, leave=False):
+                try:
+                    pixels, note = decoding.result()
+                except InputError as error:
+                    self.tally.fail(name, error)
+                else:
+                    self._score(name, pixels, note, store)
+
+    def _decoded(self, names: Sequence[str]) -> Generator[tuple[str, Future[tuple[Array, str]]], None, None]:
+        """In order, while threads decode a few of those that follow."""
+        threads = min(MOST_THREADS, os.cpu_count() or 1)
+        ahead: deque[tuple[str, Future[tuple[Array, str]]]] = deque()
+        pool = ThreadPoolExecutor(threads, "litefuse-images")
+        try:
+            for name in names:
+                ahead.append((name, pool.submit(self.reader.read, os.path.join(self.folder, name))))
+                if len(ahead) > 2 * threads:
+                    yield ahead.popleft()
+            yield from ahead
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _score(self, name: str, pixels: Array, note: str, store: Store) -> None:
+        inputs = [each.array for each in self.others]
+        inputs.insert(self.place, pixels)
+        self.model.reset_state()
+        try:
+            arrays = self.model(*inputs)
+        except InputError as error:
+            if not self.tally.done:  # then it is hardly this image's fault
+                raise
+            self.tally.fail(name, f"{self.folder / name}: {error}")
+            return
+        try:
+            store.add(name, arrays)
+        except NameRefused as error:
+            self.tally.fail(name, error)
+        else:
+            self.tally.succeed(name, note, self.outputs, arrays)
+
+
+def run_on_folder(model: Model, argument: str, options: argparse.Namespace) -> Report:
+    job = _Job(model, argument, options)
+    listing = find_images(job.folder)
+    names = listing.names
+    for name, reason in listing.unreadable.items():
+        job.tally.fail(name, reason)
+    if not names:
+        raise InputError(f"{job.folder} holds no images; {_passed_over(listing)}")
+    store = _open_store(job, options)
+    if options.resume and isinstance(store, FilePerImage):
+        names = [name for name in names if not store.has(name)]
+        job.tally.resumed = len(listing.names) - len(names)
+    try:
+        job.run(names, store)
+    except BaseException:
+        if saved := store.finish(is_complete=False):
+            _tell(f"the results so far are in {saved}")
+        raise
+    return _report(job, listing, store.finish(is_complete=True))
+
+
+def _place_of_images(folder: Path, name: str | None, wanted: Sequence[TensorInfo]) -> int:
+    for place, info in enumerate(wanted):
+        if takes_image(info) if name is None else info.name == name:
+            return place
+    if name is None:
+        raise InputError(f"can't read {folder}: it is a folder, and none of the model's inputs takes images")
+    raise InputError(f"{folder}: the model has no input {name!r}, only {[info.name for info in wanted]}")
+
+
+def _open_store(job: _Job, options: argparse.Namespace) -> Store:
+    if not options.output:
+        return Store()
+    if options.output.suffix != ".npz":
+        return FilePerImage(options.output, job.outputs)
+    sources = [options.model, *(each.path for each in job.others if each.path)]
+    check_destination(options.output, len(job.outputs), sources)
+    return OneArchive(options.output, job.outputs)
+
+
+def _tell(message: str) -> None:
+    tqdm.write(f"litefuse: {printable(message)}", file=sys.stderr)
+
+
+def _passed_over(listing: Listing) -> str:
+    return f"passed over {listing.hidden} hidden and {listing.others} other files"
+
+
+def _report(job: _Job, listing: Listing, saved: Path | None) -> Report:
+    tally, reader, infos = job.tally, job.reader, list(job.model.inputs)
+    info = infos.pop(job.place)
+    given = [
+        describe(x.name, each.array) | {"from": each.origin}
+        for x, each in zip(infos, job.others, strict=True)
+    ]
+    origin = f"{job.folder}: each image as {reader.target}, {FIT_WORDS[reader.options.fit]}"
+    images = {"name": info.name, "dtype": str(info.dtype), "shape": list(reader.shape), "from": origin}
+    given.insert(job.place, images)
+    data = {
+        "inputs": given,
+        "outputs": [
+            {"name": x.name, "dtype": str(x.dtype), "shape": list(x.shape)} for x in job.model.outputs
+        ],
+        "saved": str(saved) if saved else None,
+        "counts": {
+            "done": tally.done,
+            "failed": tally.failed,
+            "resumed": tally.resumed,
+            "hidden": listing.hidden,
+            "not_images": listing.others,
+        },
+        "images": tally.images,
+        "failures": tally.failures,
+    }
+
+    lines = table(("input", x["name"], x["dtype"], x["shape"], x["from"]) for x in given)
+    lines += table(
+        (image["file"], x["name"], x["dtype"], x["shape"], summary_text(x))
+        for image in tally.images[:LISTED_IN_TEXT]
+        for x in image["outputs"]
+    )
+    if tally.done > LISTED_IN_TEXT:
+        lines.append(f"... and {tally.done - LISTED_IN_TEXT} more")
+    before = f", {tally.resumed} done before" if tally.resumed else ""
+    lines.append(f"Images: {tally.done} done{before}, {tally.failed} failed; {_passed_over(listing)}")
+    if saved or tally.done:
+        lines.append(f"Saved in {saved}" if saved else "Not saved; -o FILE.npz or -o FOLDER saves")
+    return Report(data, lines, status=1 if tally.failed else 0)

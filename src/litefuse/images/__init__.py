@@ -1,0 +1,6 @@
+"""Finds image files, and turns them into a model's input."""
+
+from litefuse.images.folder import Listing, find_images
+from litefuse.images.reader import ImageOptions, ImageReader, takes_image
+
+__all__ = ["ImageOptions", "ImageReader", "Listing", "find_images", "takes_image"]
