@@ -3,17 +3,34 @@
 A model of several device segments counts each once, and leaves out the host's work between them.
 """
 
+import re
 import statistics
+import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from litefuse.backends import Program
+from litefuse.compiler import Launch
 from litefuse.model import Model
 
 REPLAYS = 20
+FEWEST_CALLS = 5
+WARM_UP_SHARE = 0.1
+"""Of the time to measure. An idle GPU has lowered its clocks."""
+
+
+class Span(NamedTuple):
+    start: float
+    """By `time.perf_counter`."""
+    seconds: float
+
+    @classmethod
+    def since(cls, start: float) -> "Span":
+        return cls(start, time.perf_counter() - start)
 
 
 class MemoryUse(NamedTuple):
@@ -32,6 +49,40 @@ def memory_use(model: Model) -> MemoryUse:
         sum(plan.largest_live_set for plan in plans),
         sum(plan.constants.nbytes for plan in plans),
     )
+
+
+def host_peak_bytes() -> int | None:
+    """The most memory that this process has had resident; None on Windows."""
+    with suppress(OSError):  # Linux's getrusage would also count the process that started this one
+        if found := re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes()):
+            return int(found[1]) * 1024
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def time_calls(call: Callable[[], object], seconds: float) -> list[Span]:
+    """Calls for so long, after a warm-up."""
+    _keep_calling(call, WARM_UP_SHARE * seconds, fewest=1)
+    return _keep_calling(call, seconds, FEWEST_CALLS)
+
+
+def _keep_calling(call: Callable[[], object], seconds: float, fewest: int) -> list[Span]:
+    starts, ends = list[float](), list[float]()  # floats, so that the garbage collector has no cause to run
+    end = time.perf_counter() + seconds
+    while len(ends) < fewest or ends[-1] < end:
+        starts.append(time.perf_counter())
+        call()
+        ends.append(time.perf_counter())
+    return [Span(before, after - before) for before, after in zip(starts, ends, strict=True)]
+
+
+def launches(model: Model) -> list[Launch]:
+    """In the order of `kernel_seconds`."""
+    with model._hold() as programs:
+        return [launch for program in programs if program.plan for launch in program.plan.launches]
 
 
 def device_seconds(model: Model) -> float:

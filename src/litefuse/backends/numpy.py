@@ -25,12 +25,14 @@ def find_devices() -> list[Device]:
 
 
 class _NumpyProgram(Program):
+    graph: Graph
+
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._state: list[Array] = []
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        graph = self._graph
+        graph = self.graph
         sources = [*graph.inputs, *(state.before for state in graph.states)]
         computed = evaluate(graph.results, dict(zip(sources, [*inputs, *self._state], strict=True)))
         results = [np.array(array, order="C") for array in computed]

@@ -1,6 +1,7 @@
 """Runs plans in the checking simulator, as if on a device with any capabilities. It is for tests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -55,16 +56,28 @@ class _SimulatedProgram(Program):
         plan = self.plan
         for region, array in zip(plan.inputs, inputs, strict=True):
             region.within(self._arena)[...] = array
+        self._launch(plan.launches)
+        if not all(self._written[_flat(region)].all() for region in plan.outputs if region.nbytes):
+            raise Fault("part of an output is never written")
+        return [region.within(self._arena).copy() for region in plan.outputs]
+
+    def _launch(self, launches: Sequence[Launch]) -> None:
+        plan = self.plan
         self._arena[plan.reused_from :] = POISON
         self._written = {_flat(x): np.ones(_flat(x).shape, bool) for x in (*plan.inputs, *plan.states)}
-        for launch in _latest_first(plan) if plan.has_branches else plan.launches:
+        for launch in _latest_first(launches) if plan.has_branches else launches:
             try:
                 simulate(launch.kernel, self._arguments(launch), launch.groups, launch.uniforms)
             except Fault as fault:
                 raise Fault(f"{launch.describe()} [{launch.choice}]: {fault}") from fault
-        if not all(self._written[_flat(region)].all() for region in plan.outputs if region.nbytes):
-            raise Fault("part of an output is never written")
-        return [region.within(self._arena).copy() for region in plan.outputs]
+
+    @contextmanager
+    def replayer(self, launches: int) -> Iterator[Callable[[int], None]]:
+        def replay(times: int) -> None:
+            for _ in range(times):
+                self._launch(self.plan.launches[:launches])
+
+        yield replay
 
     def run_linked(self, inputs: Sequence[Held], park: Sequence[bool]) -> list[Held]:
         outputs = self.run([x.contents if isinstance(x, _SimulatedParked) else np.asarray(x) for x in inputs])
@@ -103,9 +116,9 @@ class _SimulatedProgram(Program):
         self._written = {}
 
 
-def _latest_first(plan: Plan) -> Iterator[Launch]:
+def _latest_first(launches: Sequence[Launch]) -> Iterator[Launch]:
     """As unlike the plan's own order as its dependencies allow, so that a missing one shows."""
-    waiting = dict(enumerate(plan.launches))
+    waiting = dict(enumerate(launches))
     while waiting:
         yield waiting.pop(
             max(n for n, launch in waiting.items() if not waiting.keys() & set(launch.after or ()))

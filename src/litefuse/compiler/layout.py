@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from litefuse.compiler.branches import Order
+from litefuse.compiler.constants import pack_constants
 from litefuse.compiler.memory import Lifetime, largest_live_set, place_by_lifetime, place_in_turn
 from litefuse.compiler.plan import Launch, Plan, Region
 from litefuse.errors import UnsupportedError
@@ -54,13 +53,7 @@ class Template:
             ]
         self._kept = list(dict.fromkeys(port.memory for side in ports for port in side))
         constants = list(dict.fromkeys(x for step in steps for x in step.memories if x.contents))
-        unplaced = [self._region(memory, today) for memory in constants]
-        offsets, total = place_in_turn((region.nbytes for region in unplaced), 0, self._segment)
-        self._packed = np.zeros(total, np.uint8)
-        placed = {}
-        for memory, region, offset in zip(constants, unplaced, offsets, strict=True):
-            placed[memory] = region._replace(offset=offset)
-            placed[memory].within(self._packed)[...] = memory.data
+        placed, self._packed = pack_constants({x: self._region(x, today) for x in constants}, self._segment)
         # Constants are held by their regions from here on, which lets go of the unpacked ones.
         self._steps = [(launch, [placed.get(x, x) for x in memories]) for launch, memories in steps]
         self._spans: dict[Memory, tuple[int, int, int]] = {}

@@ -1,0 +1,185 @@
+"""Check a model's answers on a device, and name the first kernel that goes wrong."""
+
+import argparse
+import math
+from contextlib import closing
+from typing import Any
+
+from litefuse.backends import find_device
+from litefuse.cli.arguments import add_input_arguments, add_model_arguments, image_options, positive_number
+from litefuse.cli.inputs import read_inputs
+from litefuse.cli.report import Report, device_data, device_text, table
+from litefuse.compiler import Launch
+from litefuse.verification import HalfTrouble, OutputCheck, Verdict, Verifier, WrongKernel
+
+GENERATED_RUNS = 3
+LISTED_TROUBLES = 10
+MISMATCH = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add_input_arguments(parser, without_inputs="With none, they are generated; --range then bounds floats.")
+    parser.add_argument(
+        "--against",
+        choices=["auto", "litert", "numpy"],
+        default="auto",
+        help="the reference. Default: auto, LiteRT if it is installed and takes the model, or else NumPy",
+    )
+    parser.add_argument(
+        "--runs", type=_count, help=f"calls in a row. Default: {GENERATED_RUNS}, or 1 on given inputs"
+    )
+    parser.add_argument("--seed", type=_whole_number, default=0, help="of the generated inputs. Default: 0")
+    parser.add_argument(
+        "--tolerance",
+        type=positive_number,
+        help="the relative error that an output may have. Default: by the number format and the reference",
+    )
+
+
+def execute(options: argparse.Namespace) -> Report:
+    device = find_device(options.backend, options.device)
+    with closing(Verifier(options.model, device, options.precision)) as verifier:
+        if options.inputs:
+            given = read_inputs(options.inputs, verifier.model.inputs, image_options(options))
+            calls = [[each.array for each in given]] * (options.runs or 1)
+        else:
+            seeds = range(options.seed, options.seed + (options.runs or GENERATED_RUNS))
+            calls = [verifier.generate(seed, options.range) for seed in seeds]
+        verdict = verifier.verify(calls, options.against, options.tolerance)
+    kernels = verdict.kernels
+    data = {
+        "ok": verdict.ok,
+        "device": device_data(device),
+        "precision": options.precision,
+        "against": verdict.reference.key,
+        "runs": len(calls),
+        "seed": None if options.inputs else options.seed,
+        "outputs": list(map(output_data, verdict.outputs)),
+        "launches": kernels.launches,
+        "launches_checked": len(kernels.checked),
+        "repeatable": kernels.repeats,
+        "first_wrong_kernel": kernels.wrong and _wrong_data(kernels.wrong),
+        "fp16_tensors": list(map(_trouble_data, kernels.troubles)),
+        "notes": verdict.notes,
+    }
+    inputs = "given inputs" if options.inputs else f"generated inputs (seed {options.seed})"
+    lines = [
+        f"{device_text(device)}, {options.precision}, against {verdict.reference.name}",
+        f"{len(calls)} call{'s' * (len(calls) > 1)} on {inputs}",
+        *(f"Note: {note}" for note in verdict.notes),
+        "",
+        *table([("output", "error", "allowed", ""), *map(_output_row, verdict.outputs)]),
+        "",
+        *_kernel_lines(verdict),
+        *_trouble_lines(kernels.troubles),
+        "OK" if verdict.ok else "MISMATCH",
+    ]
+    return Report(data, lines, 0 if verdict.ok else MISMATCH)
+
+
+def output_data(output: OutputCheck) -> dict[str, Any]:
+    return {
+        "name": output.name,
+        "ok": output.ok,
+        "error": _finite(output.error),
+        "allowed": output.allowed,
+        "problem": output.problem or None,
+    }
+
+
+def _finite(number: float) -> float | None:
+    """JSON has no infinity."""
+    return number if math.isfinite(number) else None
+
+
+def _launch_data(number: int, launch: Launch) -> dict[str, Any]:
+    return {"launch": number, "name": launch.name, "operators": list(map(str, launch.origins))}
+
+
+def _wrong_data(wrong: WrongKernel) -> dict[str, Any]:
+    return _launch_data(wrong.numbers[-1], wrong.launch) | {
+        "first_launch": wrong.numbers[0],
+        "choice": wrong.launch.choice,
+        "tensor": wrong.tensor,
+        "error": _finite(wrong.error),
+        "allowed": wrong.allowed,
+        "example": wrong.example,
+    }
+
+
+def _trouble_data(trouble: HalfTrouble) -> dict[str, Any]:
+    return {
+        "tensor": trouble.tensor,
+        "kind": trouble.kind,
+        "error": _finite(trouble.error),
+        "peak": trouble.peak,
+        "computed_from": trouble.sources,
+        "kernel": _launch_data(trouble.number, trouble.launch),
+    }
+
+
+def _output_row(output: OutputCheck) -> tuple[str, ...]:
+    if output.allowed is None:
+        return output.name, f"{output.error:.2g}", "", "not judged: the reference disagrees with itself"
+    outcome = "ok" if output.ok else ": ".join(filter(None, ["WRONG", output.problem]))
+    return output.name, f"{output.error:.2g}", f"{output.allowed:.2g}", outcome
+
+
+def _kernel_lines(verdict: Verdict) -> list[str]:
+    kernels = verdict.kernels
+    if wrong := kernels.wrong:
+        first, last = wrong.numbers[0], wrong.numbers[-1]
+        where = f"launch {last}" if first == last else f"launches {first} to {last}"
+        rows = [
+            ("  operators", ", ".join(map(str, wrong.launch.origins)) or "none: it copies a tensor"),
+            ("  settings", wrong.launch.choice),
+            ("  result", f"{wrong.tensor}: error {wrong.error:.2g}, allowed {wrong.allowed:.2g}"),
+            ("  worst", wrong.example),
+        ]
+        return [
+            f"The first wrong kernel is {wrong.launch.name} ({where} of {kernels.launches})",
+            *table(rows),
+        ]
+    if not kernels.launches:
+        return ["There are no kernels to check."]
+    lines = [f"{len(kernels.checked)} of {kernels.launches} launches agree with NumPy on their own inputs."]
+    if not kernels.repeats:
+        lines.append("But the call gave other outputs than a replay: there is a race, or unwritten memory.")
+    elif not verdict.ok and not kernels.troubles:
+        lines.append(
+            "So rounding adds up, or the fault lies in how the file is read, in a rewrite or on the host."
+        )
+    return lines
+
+
+def _trouble_lines(troubles: list[HalfTrouble]) -> list[str]:
+    gravest = sorted(troubles, key=lambda each: -each.error)[:LISTED_TROUBLES]
+    rows = [
+        (f"  {x.tensor}", _trouble_text(x), f"launch {x.number}: {x.launch.describe()}")
+        for x in troubles
+        if x in gravest
+    ]
+    more = [f"  and {len(troubles) - len(rows)} more, which --json lists"] * (len(troubles) > len(rows))
+    return ["fp16 doesn't suffice for these tensors:", *table(rows), *more] if troubles else []
+
+
+def _trouble_text(trouble: HalfTrouble) -> str:
+    match trouble.kind:
+        case "overflow":
+            return f"overflows: it reaches {trouble.peak:.3g}, and halves end at 65504"
+        case "underflow":
+            return (
+                f"loses accuracy: error {trouble.error:.2g}, as it underflows at {trouble.peak:.3g} or less"
+            )
+    return f"loses accuracy: error {trouble.error:.2g}, computed from {', '.join(trouble.sources)}"
+
+
+def _whole_number(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from {least} up")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return _whole_number(text, 1)
