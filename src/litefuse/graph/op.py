@@ -1,7 +1,7 @@
 """What every inner operator provides: a name, a shape rule and a meaning in NumPy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from litefuse.numeric import Array, DType, Shape
@@ -9,6 +9,11 @@ from litefuse.numeric import Array, DType, Shape
 
 class ShapeError(Exception):
     """An operator's inputs or options don't fit together."""
+
+    def __init__(self, message: str, clash: Hashable = None) -> None:
+        super().__init__(message)
+        self.clash = clash or message
+        """The fault itself, if the message also tells of sizes that have no part in it."""
 
 
 class TensorType(NamedTuple):
@@ -51,7 +56,8 @@ def require(condition: bool, message: str) -> None:
 
 
 def require_rank(tensor: TensorType, rank: int, role: str = "input") -> None:
-    require(len(tensor.shape) == rank, f"its {role} must have rank {rank}, but has shape {tensor.shape}")
+    if len(tensor.shape) != rank:
+        raise ShapeError(f"its {role} must have rank {rank}, but has shape {tensor.shape}", (role, rank))
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -59,6 +65,7 @@ def broadcast(*shapes: Shape) -> Shape:
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         larger = [size for size in sizes if size != 1]
-        require(all(size == larger[0] for size in larger), f"the shapes {shapes} don't broadcast")
+        if not all(size == larger[0] for size in larger):
+            raise ShapeError(f"the shapes {shapes} don't broadcast", tuple(larger))
         result.append(larger[0] if larger else 1)
     return tuple(result)

@@ -2,11 +2,13 @@
 
 from litefuse.tflite import operators
 from litefuse.tflite.faults import describe_faults, refuse_unknown_operators
-from litefuse.tflite.file import ModelFile, ModelSource, Quantization, Tensor, read_model
+from litefuse.tflite.file import ModelFile, Quantization, Tensor
 from litefuse.tflite.lowered import Lowered
 from litefuse.tflite.lowering import lower, lower_from, start_of
+from litefuse.tflite.open_axes import refuse_if_malformed
 from litefuse.tflite.points import Cut, Handle, Known, Point, Variable
 from litefuse.tflite.quantization import initial_state, outer_dtype
+from litefuse.tflite.source import ModelSource, read_model
 from litefuse.tflite.subgraphs import initialisers
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "operators",
     "outer_dtype",
     "read_model",
+    "refuse_if_malformed",
     "refuse_unknown_operators",
     "start_of",
 ]

@@ -4,13 +4,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from litefuse.errors import ModelError
-from litefuse.graph import Graph, TensorType, Value
-from litefuse.graph.evaluate import constant_value
+from litefuse.errors import ModelError, UnsupportedError
+from litefuse.graph import TensorType, Value
 from litefuse.tflite import quantization
 from litefuse.tflite.file import ModelFile, Operator, Subgraph, Tensor
+from litefuse.tflite.limits import MAX_ELEMENTS, MAX_RANK, is_too_large
 from litefuse.tflite.points import Handle, Known, Place, Point, Role, Saved, SavedFrame, Slot, Variable
-from litefuse.tflite.questions import Answers
+from litefuse.tflite.questions import Answers, AskingGraph, require_within_limits
 from litefuse.tflite.row_updates import with_row_updates
 from litefuse.tflite.subgraphs import callees
 
@@ -36,7 +36,7 @@ class Frame:
 class Frames:
     """The stack of frames, with the constants and variables that they share."""
 
-    def __init__(self, file: ModelFile, graph: Graph, point: Point) -> None:
+    def __init__(self, file: ModelFile, graph: AskingGraph, point: Point) -> None:
         self._file, self._graph = file, graph
         self.resources = dict(point.resources)
         self.before: dict[Variable, Value] = {}
@@ -46,6 +46,8 @@ class Frames:
         self._operators: dict[int, dict[int, Operator]] = {}
         slots = [graph.constant(x.data) if isinstance(x, Known) else Value(*x) for x in point.slots]
         graph.inputs = [value for value in slots if value.data is None]
+        for value in graph.inputs:
+            require_within_limits(value.shape, 2 * MAX_RANK)
         self.stack: list[Frame] = []
         for saved in point.place:
             self._resume(saved, slots)
@@ -96,6 +98,10 @@ class Frames:
         self.after[variable] = quantization.leave(self._graph, tensor, value)
 
     def _constant(self, tensor: Tensor) -> Value | None:
+        if tensor.is_external:
+            raise UnsupportedError(f"the tensor {tensor.name!r} is kept in another file")
+        if is_too_large(tensor.shape):
+            raise UnsupportedError(f"the tensor {tensor.name!r} has over {MAX_ELEMENTS:,} elements")
         if tensor not in self._constants and (value := quantization.constant(self._graph, tensor)):
             self._constants[tensor] = value
         return self._constants.get(tensor)
@@ -135,7 +141,7 @@ class Frames:
                 return Slot(slots[value], is_outer=False)
             if not varies and value in file_constants:
                 return file_constants[value]
-            if not varies and (data := constant_value(value)) is not None:
+            if not varies and (data := self._graph.known(value)) is not None:
                 return Known(data)
             outer = quantization.leave(self._graph, tensor, value) if tensor else value
             return Slot(slots.setdefault(outer, len(slots)), is_outer=tensor is not None)

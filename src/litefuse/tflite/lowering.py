@@ -4,25 +4,26 @@ Composites, branches whose condition is known, and short loops are inlined. The 
 what follows depends on data: at a condition, or at an operator whose shapes only a run can tell.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from litefuse.errors import ModelError, UnsupportedError
+from litefuse.errors import UnsupportedError
 from litefuse.graph import Graph, Origin, ShapeError, TensorType, Value
-from litefuse.graph.evaluate import constant_value
 from litefuse.graph.op import require
 from litefuse.numeric import Shape
-from litefuse.sizes import Sizes
-from litefuse.tflite import quantization
+from litefuse.sizes import Sizes, today
+from litefuse.tflite import limits, quantization
 from litefuse.tflite.faults import refuse, unknown_operators
 from litefuse.tflite.file import ABSENT, ModelFile, Operator
 from litefuse.tflite.frames import Binding, Frame, Frames
+from litefuse.tflite.loops import deciding_values, is_unchanged
 from litefuse.tflite.lowered import Lowered
-from litefuse.tflite.points import Cut, Handle, Place, Point, Role, SavedFrame, Slot
-from litefuse.tflite.questions import AskingGraph, Question
+from litefuse.tflite.points import Cut, Handle, Known, Place, Point, Role, SavedFrame, Slot
+from litefuse.tflite.questions import AskingGraph, Question, require_within_limits
 from litefuse.tflite.refusals import why_unknown
 from litefuse.tflite.row_updates import RowUpdate, lower_row_update
 from litefuse.tflite.site import LOWERINGS, Site
@@ -30,7 +31,8 @@ from litefuse.tflite.subgraphs import callees, is_structural, keeps_its_turn, ne
 
 MAX_UNROLLED_OPERATORS = 2048
 """A loop that runs more operators than this stays a loop."""
-MAX_NESTING = 64
+MAX_UNROLLED_IN_ALL = 32 * MAX_UNROLLED_OPERATORS
+"""After so many operators in a graph, all further loops stay loops."""
 _END = -1
 """The position at which a loop's condition is asked for."""
 
@@ -66,6 +68,12 @@ def lower_from(file: ModelFile, point: Point, sizes: Sizes | None = None) -> Low
             rolled.update(failure.loops)
 
 
+class OperatorError(ShapeError):
+    def __init__(self, origin: Origin, cause: ShapeError) -> None:
+        super().__init__(f"{origin}: {cause}", cause.clash)
+        self.origin = origin
+
+
 class _StaysALoop(Exception):
     """Unrolling was tried, and these loops are too long for it or depend on data."""
 
@@ -73,18 +81,26 @@ class _StaysALoop(Exception):
         self.loops = loops
 
 
+def _allowed_constants(file: ModelFile, point: Point) -> int:
+    """Constants may also grow with what they are given, as the zeros for a large batch do."""
+    given = [x.data if isinstance(x, Known) else x for x in point.slots]
+    given_bytes = sum(today(math.prod(x.shape)) * x.dtype.itemsize for x in given)
+    return limits.constant_bytes(file.nbytes) + 4 * given_bytes
+
+
 class _Lowerer:
     def __init__(
         self, file: ModelFile, point: Point, rolled: set[tuple[int, int]], sizes: Sizes | None
     ) -> None:
         self._file, self._rolled = file, rolled
-        self._graph = AskingGraph(sizes)
+        self._graph = AskingGraph(sizes, _allowed_constants(file, point))
         self._faults = unknown_operators(file, point.place[0].subgraph)
         self._frames = Frames(file, self._graph, point)
         self._stack = self._frames.stack
         self._questions: list[tuple[Origin, Question]] = []
         self._steps = 0
         self._loop_starts: dict[tuple[int, int], int] = {}
+        self._deciding: dict[Operator, set[int] | None] = {}
 
     def lower(self) -> Lowered:
         stack = self._stack
@@ -125,6 +141,7 @@ class _Lowerer:
         for variable, value in frames.after.items():  # what is only overwritten can stay in place too
             if isinstance(variable, Handle) and frames.resources.get(variable) == value.type:
                 frames.before.setdefault(variable, Value(*value.type))
+        graph.folding.close()
         graph.inputs += frames.before.values()
         graph.outputs = [*results, *frames.after.values()]
         shapes = {n: x.shape for n, x in self._stack[0].tensors.items() if isinstance(x, Value)}
@@ -179,8 +196,8 @@ class _Lowerer:
                 # A copy, since the traceback would tie the callers' device memory into a cycle.
                 self._questions.append((origin, Question(event.turn, event.values, event.role)))
                 asker.answers.setdefault(asked_at, {})[event.turn] = event.values
-            else:
-                raise ShapeError(f"{origin}: {event}") from event
+            elif isinstance(event, ShapeError):
+                raise OperatorError(origin, event) from event
 
     def _assume_declared_outputs(self, frame: Frame, operator: Operator) -> None:
         del self._stack[self._stack.index(frame) + 1 :]
@@ -217,6 +234,7 @@ class _Lowerer:
         for number, value in zip(numbers, values, strict=True):
             tensor = frame.subgraph.tensors[number]
             if isinstance(value, Value):
+                require_within_limits(value.shape)
                 wanted = quantization.inner_dtype(tensor)
                 require(value.dtype == wanted, f"it gives {value.dtype}, but the file says {tensor.dtype}")
                 value.name = value.name or tensor.name
@@ -260,8 +278,6 @@ class _Lowerer:
         raise ShapeError("its condition must be one boolean")
 
     def _call(self, number: int, role: Role, caller: int, inputs: Sequence[Binding]) -> None:
-        if len(self._stack) > MAX_NESTING:
-            raise ModelError(f"the model's subgraphs call each other more than {MAX_NESTING} deep")
         frame = self._frames.push(number, role, caller)
         self._bind(frame, frame.subgraph.inputs, inputs)
 
@@ -275,7 +291,9 @@ class _Lowerer:
             if inner.role is Role.CALLED:
                 self._bind(outer, operator.outputs, results)
             elif inner.role is Role.BODY:
-                self._test_loop(outer, inner.caller, results)
+                values = list(map(self._folded, results))
+                self._require_progress(outer, operator, values)
+                self._test_loop(outer, inner.caller, values)
             elif repeats:
                 values = [self._frames.get(outer, number) for number in operator.outputs]
                 self._call(callees(self._file, operator)[1], Role.BODY, inner.caller, values)
@@ -285,10 +303,19 @@ class _Lowerer:
         self._bind(frame, operator.outputs, values)
         self._call(callees(self._file, operator)[0], Role.CONDITION, position, values)
 
+    def _require_progress(self, frame: Frame, loop: Operator, values: Sequence[Binding]) -> None:
+        """The condition has just held. If nothing behind it has changed, it always will."""
+        if loop not in self._deciding:
+            self._deciding[loop] = deciding_values(self._file, loop)
+        deciding = self._deciding[loop]
+        if deciding is not None and len(values) == len(loop.outputs) > max(deciding, default=-1):
+            is_stuck = all(is_unchanged(frame.tensors.get(loop.outputs[n]), values[n]) for n in deciding)
+            require(not is_stuck, "it never ends: its body changes nothing that its condition depends on")
+
     def _folded(self, value: Binding) -> Binding:
         """A counter as one constant, so that each step doesn't count from the start."""
         is_counter = isinstance(value, Value) and value.producer and value.dtype.kind in "ib"
-        data = constant_value(value) if isinstance(value, Value) and is_counter else None
+        data = self._graph.known(value) if isinstance(value, Value) and is_counter else None
         return value if data is None else self._graph.constant(data)
 
     def _repeats(self, outer: Frame, condition: Frame, results: list[Binding]) -> bool:
@@ -296,7 +323,8 @@ class _Lowerer:
         if not self._holds(results):
             return False
         if loop not in self._rolled:
-            if self._steps - self._loop_starts[loop] > MAX_UNROLLED_OPERATORS:
+            is_long = self._steps - self._loop_starts[loop] > MAX_UNROLLED_OPERATORS
+            if is_long or self._steps > MAX_UNROLLED_IN_ALL or self._graph.folding.is_half_spent:
                 raise _StaysALoop([loop])
         elif not condition.answers:  # the step starts a graph of its own, though this one's outcome is known
             raise Question(0, [self._value(condition, condition.results[0])], "condition")

@@ -7,16 +7,31 @@ the same questions in the same order, so each finds its answer by its turn.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from litefuse.graph import Graph, Node, Op, Value
+from litefuse.graph import Graph, Node, Op, ShapeError, Value
 from litefuse.graph.evaluate import constant_value, evaluate_node, needed_nodes
 from litefuse.graph.ops.counting import SizeList
 from litefuse.graph.sized import sizes_in
 from litefuse.numeric import Array, DType, Shape
 from litefuse.sizes import Mode, Pinned, Sizes, is_fixed, today
+from litefuse.tflite import limits
+from litefuse.tflite.folding import Folding
 from litefuse.tflite.size_arithmetic import fold_sizes
 
 Answers = dict[int, list[Value]]
+_OPEN_BYTES = 16
+"""What an operator with open shapes may take for each coordinate of its input."""
+
+
+def require_within_limits(shape: Shape, most_axes: int = limits.MAX_RANK) -> None:
+    if len(shape) > most_axes:
+        raise ShapeError(f"it needs a tensor of {len(shape)} axes, and the limit is {limits.MAX_RANK}")
+    sizes = tuple(map(today, shape))
+    if min(sizes, default=0) < 0:
+        raise ShapeError(f"no tensor has the shape {sizes}")
+    if limits.is_too_large(sizes):
+        raise ShapeError(f"the shape {sizes} is too large: the limit is {limits.MAX_ELEMENTS:,} elements")
 
 
 class Question(Exception):
@@ -27,8 +42,9 @@ class Question(Exception):
 
 
 class AskingGraph(Graph):
-    def __init__(self, sizes: Sizes | None = None) -> None:
+    def __init__(self, sizes: Sizes | None = None, constant_bytes: int = limits.constant_bytes(0)) -> None:
         super().__init__(sizes)
+        self.folding = Folding(constant_bytes)
         self._answers: Answers = {}
         self._turn = -1
 
@@ -36,6 +52,15 @@ class AskingGraph(Graph):
         self._answers, self._turn = answers, -1
         if self.sizes:
             self.sizes.near_miss = None
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        value = super().constant(data, dtype)
+        self.folding.spend(value.size * value.dtype.itemsize)
+        return value
+
+    def known(self, value: Value) -> Array | None:
+        """A value's contents, if they follow from constants alone. If not, that is told at once."""
+        return constant_value(value) if self.folding.is_constant(value) else None
 
     def integers(self, numbers: Sequence[int], shape: Shape, dtype: DType) -> Value:
         """A tensor of whole numbers, which may be symbolic sizes."""
@@ -47,7 +72,7 @@ class AskingGraph(Graph):
         """If they follow from symbolic sizes, `pins` fixes those, and otherwise a run is asked."""
         self._turn += 1
         (known,) = self._answers.get(self._turn, [value])
-        data = constant_value(known)
+        data = self.known(known)
         if data is not None:
             return data
         for node in (pins and needed_nodes([value], {}, sized=True)) or ():
@@ -59,11 +84,11 @@ class AskingGraph(Graph):
         if op.shapes_depend_on_data:
             return self._add_open(op, *inputs)
         if self.sizes is None or self.sizes.mode is not Mode.GUARD:
-            return super().add(op, *inputs)
+            return self._add_within_limits(op, *inputs)
         if (numbers := fold_sizes(op, inputs)) is not None:
             ((shape, dtype),) = op.infer(*(value.type for value in inputs))
             return Node(op, list(inputs), [self.integers(numbers, shape, dtype)], self.origins)
-        node = super().add(op, *inputs)
+        node = self._add_within_limits(op, *inputs)
         for value in node.outputs:
             for size in sizes_in(value.shape):
                 # Kernels take it that no tensor is empty, so the comparison's guard is wanted.
@@ -71,14 +96,22 @@ class AskingGraph(Graph):
                     raise Pinned(size)
         return node
 
+    def _add_within_limits(self, op: Op, *inputs: Value) -> Node:
+        node = super().add(op, *inputs)
+        for value in node.outputs:
+            require_within_limits(value.shape, 2 * limits.MAX_RANK)  # as TILE splits each axis in two
+        self.folding.note(node)
+        return node
+
     def _add_open(self, op: Op, *inputs: Value) -> Node:
         self._turn += 1
         if self._turn in self._answers:
             return Node(op, list(inputs), self._answers[self._turn], self.origins)
         node = super().add(op, *inputs)
-        known = [np.zeros(x.shape, x.dtype) if x.size == 0 else constant_value(x) for x in inputs]
+        known = [np.zeros(x.shape, x.dtype) if x.size == 0 else self.known(x) for x in inputs]
         arrays = [array for array in known if array is not None]
         if len(arrays) == len(inputs):
+            self.folding.spend(_OPEN_BYTES * sum(array.size * (array.ndim + 1) for array in arrays))
             return Node(
                 op, list(inputs), [self.constant(x) for x in evaluate_node(node, arrays)], self.origins
             )

@@ -34,7 +34,7 @@ TABLES = {
     "SubGraph": _table("tensors:[Tensor] inputs:[int32] outputs:[int32] operators:[Operator]"),
     "Tensor": _table(
         "shape:[int32] type:int8 buffer:uint32 name:string quantization:QuantizationParameters"
-        " is_variable:bool sparsity:SparsityParameters shape_signature:[int32]"
+        " is_variable:bool sparsity:SparsityParameters shape_signature:[int32] _ _ external_buffer:uint32"
     ),
     "QuantizationParameters": _table(
         "_ _ scale:[float32] zero_point:[int64] details_type:uint8 details:union quantized_dimension:int32"
@@ -51,7 +51,8 @@ TABLES = {
     "Uint8Vector": _table("values:[uint8]"),
     "Operator": _table(
         "opcode_index:uint32 inputs:[int32] outputs:[int32] builtin_options_type:uint8 builtin_options:union"
-        " custom_options:[uint8] _ _ intermediates:[int32] _ _"
+        " custom_options:[uint8] _ _ intermediates:[int32]"
+        " large_custom_options_offset:uint64 large_custom_options_size:uint64"
         " builtin_options2_type:uint8 builtin_options2:union"
     ),
     "AddOptions": _table(_ACTIVATION),

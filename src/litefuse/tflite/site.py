@@ -9,7 +9,9 @@ from litefuse.graph import Op, Value
 from litefuse.graph.op import require
 from litefuse.graph.ops import elementwise
 from litefuse.numeric import Array
+from litefuse.sizes import today
 from litefuse.tflite.file import Operator, Tensor
+from litefuse.tflite.limits import MAX_RANK
 from litefuse.tflite.questions import AskingGraph
 from litefuse.tflite.size_arithmetic import listed_sizes
 from litefuse.tflite.table import Table
@@ -60,6 +62,10 @@ class Site:
         value = self.input(position)
         require(value.dtype.kind in "iu", f"its {role} must be integers")
         require(count is None or value.size == count, f"its {role} must be {count} numbers, not {value.size}")
+        # Without a count there is at most one for each axis, old or new.
+        require(
+            count is not None or today(value.size) <= 2 * MAX_RANK, f"its {role} are {value.size} numbers"
+        )
         return listed_sizes(value) or list(self.known(value, role).ravel().tolist())
 
     def options(self, kind: str) -> Table:
@@ -78,6 +84,12 @@ def activation(code: int) -> elementwise.Elementwise:
     if code not in ACTIVATIONS:
         raise UnsupportedError(f"its fused activation has the unknown code {code}")
     return ACTIVATIONS[code]
+
+
+def axis_list(vector: Array, role: str) -> list[int]:
+    """An option that has a number for each axis."""
+    require(len(vector) <= MAX_RANK, f"its {role} has {len(vector)} axes, and the limit is {MAX_RANK}")
+    return list(vector.tolist())
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -40,10 +40,11 @@ def callees(file: ModelFile, operator: Operator) -> list[int]:
 
 
 def reachable(file: ModelFile, first: int) -> list[int]:
-    found = [first]
+    found, seen = [first], {first}
     for number in found:
-        called = (n for operator in file.subgraphs[number].operators for n in callees(file, operator))
-        found += [n for n in dict.fromkeys(called) if n not in found]
+        called = [n for operator in file.subgraphs[number].operators for n in callees(file, operator)]
+        found += [n for n in dict.fromkeys(called) if n not in seen]
+        seen.update(called)
     return found
 
 
@@ -54,10 +55,13 @@ def initialisers(file: ModelFile) -> list[int]:
     return list(dict.fromkeys(number for operator in once for number in callees(file, operator)))
 
 
-def needed_operators(subgraph: Subgraph, results: Sequence[int]) -> tuple[int, ...]:
+def needed_operators(subgraph: Subgraph, results: Sequence[int], with_state: bool = True) -> tuple[int, ...]:
+    """`with_state` adds the earlier ones that may touch state."""
     wanted, needed = set(results), list[int]()
     for position, operator in reversed(list(enumerate(subgraph.operators))):
-        if wanted.intersection(operator.outputs) or (needed and keeps_its_turn(subgraph, operator)):
+        if wanted.intersection(operator.outputs) or (
+            with_state and needed and keeps_its_turn(subgraph, operator)
+        ):
             needed.append(position)
             wanted.update(operator.inputs)
     return tuple(reversed(needed))

@@ -1,7 +1,5 @@
 """Operators that give their input another type, or coarser values."""
 
-import itertools
-
 import numpy as np
 
 from litefuse.graph import Storage, Value, compose
@@ -107,6 +105,6 @@ def fake_quant(site: Site) -> Value:
 @lowers("BUCKETIZE")
 def bucketize(site: Site) -> Value:
     x, boundaries = typed_input(site, 0, NUMBERS), site.options("BucketizeOptions").boundaries
-    require(all(a <= b for a, b in itertools.pairwise(boundaries)), "its boundaries must be sorted")
+    require(bool((boundaries[:-1] <= boundaries[1:]).all()), "its boundaries must be sorted")
     dtype = np.float64 if x.dtype == np.float64 else np.float32
     return site.apply(Bucket(), cast(site, x, dtype), site.graph.constant(boundaries, dtype))

@@ -12,12 +12,12 @@ from typing import TypeAlias
 import numpy as np
 
 from litefuse.graph import Value, compose
-from litefuse.graph.evaluate import constant_value
 from litefuse.graph.formula import Math, Scalar
 from litefuse.graph.op import require
 from litefuse.graph.ops import elementwise as ops
 from litefuse.graph.ops.elementwise import Elementwise, calling
 from litefuse.numeric import widened
+from litefuse.sizes import is_fixed
 from litefuse.tflite.operators.typed import FLOATS, INTEGERS, NUMBERS, ORDERED, clamp_result, typed_input
 from litefuse.tflite.site import Site, lowers
 
@@ -98,8 +98,6 @@ _binary(
     {FLOATS: Elementwise("floor_mod", _floor_mod), INTEGERS: Elementwise("floor_mod", lambda m, a, b: a % b)},
 )
 _binary("SQUARED_DIFFERENCE", {NUMBERS: ops.SQUARED_DIFFERENCE})
-_binary("MAXIMUM", {NUMBERS: Elementwise("maximum", lambda m, a, b: m.where(a > b, a, b))})
-_binary("MINIMUM", {NUMBERS: Elementwise("minimum", lambda m, a, b: m.where(a < b, a, b))})
 _binary("ATAN2", {FLOATS: calling("atan2")})
 _binary("PRELU", {FLOATS: Elementwise("prelu", lambda m, x, slope: m.where(x < 0.0, x * slope, x))})
 _binary("BITWISE_XOR", {INTEGERS: Elementwise("xor", lambda m, a, b: a ^ b)})
@@ -150,6 +148,23 @@ def power(site: Site) -> Value:
     return _apply(site, {"i": Elementwise("pow", _integer_power)} if is_int32 else {FLOATS: _POW}, 2)
 
 
+@lowers("MAXIMUM", "MINIMUM")
+def extreme(site: Site) -> Value:
+    """With a NaN, LiteRT's kernels give the second operand; but not all do if one operand is a scalar."""
+    a, b = (typed_input(site, position, NUMBERS) for position in range(2))
+    is_max = site.operator.name == "MAXIMUM"
+    is_bound = b.data is not None and b.size == 1 and not np.isnan(b.data).any()
+    keeps_nan = a.dtype.kind == "f" and all(is_fixed(size) and size == 1 for size in a.shape[-1:])
+
+    def function(m: Math, x: Scalar, y: Scalar) -> Scalar:
+        if is_bound:
+            return m.at_least(x, y) if is_max else m.at_most(x, y)
+        wins = x > y if is_max else x < y
+        return m.where(wins | ~m.equal(x, x) if keeps_nan else wins, x, y)
+
+    return _within_type(site, Elementwise(site.operator.name.lower(), function), a, b)
+
+
 @lowers("RIGHT_SHIFT")
 def right_shift(site: Site) -> Value:
     last = 8 * site.input(0).dtype.itemsize - 1
@@ -172,7 +187,10 @@ def gelu(site: Site) -> Value:
 @lowers("ADD_N")
 def add_n(site: Site) -> Value:
     first, terms = typed_input(site, 0, NUMBERS), site.all_inputs()
-    require(all(term.shape == first.shape for term in terms), "its inputs differ in shape")
+    for term in terms:
+        require(
+            term.shape == first.shape, f"its inputs differ in shape, as {first.shape} and {term.shape} do"
+        )
     return functools.reduce(lambda total, term: _within_type(site, ops.ADD, total, term), terms)
 
 
@@ -182,9 +200,9 @@ def zeros_like(site: Site) -> Value:
     return compose.broadcast_to(site.graph, site.graph.constant(0, x.dtype), x.shape)
 
 
-def _is_beyond_halves(value: Value) -> bool:
+def _is_beyond_halves(site: Site, value: Value) -> bool:
     """As the constants are that mask attention. Infinite, they would make a wholly masked row NaN."""
-    data = constant_value(value) if value.dtype == np.float32 else None
+    data = site.graph.known(value) if value.dtype == np.float32 else None
     return data is not None and bool((np.abs(data) > np.finfo(np.float16).max).any())
 
 
@@ -192,7 +210,7 @@ def _is_beyond_halves(value: Value) -> bool:
 def select(site: Site) -> Value:
     condition, a, b = typed_input(site, 0, "b"), site.input(1), site.input(2)
     require(a.dtype == b.dtype, "its choices differ in type")
-    grows = any(_is_beyond_halves(value) for value in (a, b))
+    grows = any(_is_beyond_halves(site, value) for value in (a, b))
     op = Elementwise("select", lambda m, chosen, x, y: m.where(chosen, x, y), grows, a.dtype)
     declared = site.outputs[0].shape if site.outputs else ()
     if all(value.size == 1 for value in (condition, a, b)) and all(size == 1 for size in declared):

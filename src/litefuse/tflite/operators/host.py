@@ -11,6 +11,9 @@ from litefuse.tflite.custom_options import integer, number, read_options
 from litefuse.tflite.schema import TENSOR_TYPES
 from litefuse.tflite.site import Site, lowers
 
+MAX_BANDS = 4096
+"""Of a mel spectrum. The cosine transform's matrix grows with their square."""
+
 
 def _in_full_precision(site: Site, op: Op, *inputs: Value) -> list[Value]:
     """Halves would tie close scores, blur coordinates, and lose a spectrum's range."""
@@ -67,6 +70,7 @@ def mfcc(site: Site) -> list[Value]:
         bands=integer(options, "filterbank_channel_count"),
         coefficients=integer(options, "dct_coefficient_count"),
     )
+    require(op.bands <= MAX_BANDS, f"it has {op.bands} bands, and the limit is {MAX_BANDS}")
     return _in_full_precision(site, op, site.input(0), site.input(1))
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from litefuse.graph import Value, compose
-from litefuse.graph.evaluate import constant_value
 from litefuse.graph.op import require
 from litefuse.graph.ops import scatter
 from litefuse.graph.ops.elementwise import Elementwise
 from litefuse.graph.ops.indexed import Gather, Offsets, OneHot, ReverseSequence, UpdateSlice
 from litefuse.numeric import Array, Shape
+from litefuse.sizes import today
 from litefuse.tflite.operators.typed import NUMBERS, ORDERED, typed_input
+from litefuse.tflite.questions import require_within_limits
 from litefuse.tflite.site import Site, lowers, normal_axis
 
 _TO_POSITIONS = Elementwise("cast", lambda m, x: m.to_index(x), dtype=np.int32)
@@ -59,7 +60,7 @@ def _gather(site: Site, x: Value, indices: Value, batch_axes: int, axes: range) 
     batch, outer, rows = map(math.prod, parts)
     table = compose.reshape(graph, x, (batch, outer, rows, math.prod(x.shape[axes.stop :])))
     picks = compose.reshape(graph, indices, (batch, math.prod(indices.shape[batch_axes:])))
-    known = _checked(picks, rows) if x.size else None
+    known = _checked(site, picks, rows) if x.size else None
     if known is not None and batch == 1 and known.size and (np.diff(known) == 1).all():
         picked = compose.narrow(graph, table, 2, int(known[0, 0]), known.size)
     else:
@@ -68,9 +69,9 @@ def _gather(site: Site, x: Value, indices: Value, batch_axes: int, axes: range) 
     return compose.reshape(graph, picked, shape)
 
 
-def _checked(indices: Value, rows: int) -> Array | None:
+def _checked(site: Site, indices: Value, rows: int) -> Array | None:
     """The indices, if they are known before the model runs; then they must be in range."""
-    known = constant_value(indices)
+    known = site.graph.known(indices)
     if known is not None and known.size:
         fits = int(known.min()) >= 0 and int(known.max()) < rows
         require(fits, f"its indices run from {known.min()} to {known.max()}, but there are {rows} rows")
@@ -119,7 +120,7 @@ def scatter_nd(site: Site) -> Value:
         tuple(site.integers(2, "shape")),
     )
     targets, axes = _row_numbers(site, coordinates, shape), coordinates.shape[-1]
-    _checked(targets, math.prod(shape[:axes]))
+    _checked(site, targets, math.prod(shape[:axes]))
     merge = scatter.ANY if updates.dtype == bool else scatter.SUM
     return _scatter(site, merge, updates, targets, site.graph.constant(0, updates.dtype), shape, axes)
 
@@ -131,7 +132,7 @@ def sparse_to_dense(site: Site) -> Value:
         coordinates = compose.reshape(graph, coordinates, (coordinates.size, 1))
     require(coordinates.shape[1:] == (len(shape),), f"its indices don't fit the shape {shape}")
     targets = _row_numbers(site, coordinates, shape)
-    _checked(targets, math.prod(shape))
+    _checked(site, targets, math.prod(shape))
     values = compose.broadcast_to(graph, site.input(2), targets.shape)
     default = compose.scalar(graph, site.input(3), "default value")
     return _scatter(site, scatter.LAST, values, targets, default, shape, len(shape))
@@ -172,11 +173,14 @@ def _scatter(
     """A result of this shape, whose rows are so many leading axes seen as one."""
     graph, rows = site.graph, math.prod(shape[:axes])
     require(all(size >= 0 for size in shape), f"its result can't have the shape {shape}")
+    require_within_limits(shape)
     wanted = (*targets.shape, *shape[axes:])
     require(updates.shape == wanted, f"its values have shape {updates.shape}, but its indices need {wanted}")
     updates = compose.reshape(graph, updates, (targets.size, math.prod(shape[axes:])))
     targets = compose.reshape(graph, targets, (targets.size,))
-    known = constant_value(targets)
+    known = graph.known(targets)
+    if known is not None:
+        graph.folding.require_room(4 * today(rows))
     lists = None if known is None else scatter.list_updates(known, rows)
     if lists is None:
         result = site.apply(

@@ -8,7 +8,6 @@ import numpy as np
 
 from litefuse.errors import UnsupportedError
 from litefuse.graph import TensorType, Value, compose
-from litefuse.graph.evaluate import needed_nodes
 from litefuse.graph.op import require
 from litefuse.graph.ops.elementwise import TANH
 from litefuse.graph.ops.linear import Conv, Depthwise, MatMul, OverlapAdd, Unfold
@@ -16,7 +15,7 @@ from litefuse.graph.ops.window import Window
 from litefuse.numeric import Shape
 from litefuse.sizes import pinned, today
 from litefuse.tflite.operators.typed import cast
-from litefuse.tflite.operators.windows import image_size, read_window
+from litefuse.tflite.operators.windows import image_size, read_window, require_few_phases
 from litefuse.tflite.site import Lowering, Site, activation, lowers
 
 
@@ -79,6 +78,7 @@ def transpose_conv(site: Site) -> Value:
     size = image_size(tuple(site.integers(0, "output shape")))
     image_size(x.shape)
     forward = read_window(options, image_size(weights.shape), size)
+    require_few_phases(forward)
     return _clamp(
         site, compose.transpose_conv(site.graph, x, weights, bias_input(site, 3), forward, size), options
     )
@@ -121,6 +121,7 @@ def conv_3d_transpose(site: Site) -> Value:
     batch, frames, height, width, channels = shape = tuple(site.integers(0, "output shape", 5))
     along, within = _volume_windows(options, weights.shape, shape)
     taps, *_, depth = weights.shape
+    require_few_phases(within)
     forward = (
         *along.output_shape(TensorType((batch, frames, 1, 1), x.dtype), 1)[:2],
         *within.output_shape(TensorType((batch, height, width, 1), x.dtype), depth)[1:],
@@ -154,6 +155,6 @@ def batch_matmul(site: Site) -> Value:
     graph, a, b, options = site.graph, site.input(0), site.input(1), site.options("BatchMatMulOptions")
     if options.adj_x:
         a = compose.swap_last_axes(graph, a)
-    if len(b.shape) == 2 and b.size and needed_nodes([b], {}) is not None:
+    if len(b.shape) == 2 and b.size and graph.folding.is_constant(b):
         return compose.dense(graph, a, b if options.adj_y else compose.swap_last_axes(graph, b))
     return site.apply(MatMul(), a, compose.swap_last_axes(graph, b) if options.adj_y else b)

@@ -16,7 +16,16 @@ from litefuse.graph.ops.window import Window
 from litefuse.tflite.custom_options import integer, number, read_options
 from litefuse.tflite.operators.linear import bias_input
 from litefuse.tflite.operators.typed import float32_input
-from litefuse.tflite.operators.windows import SAME, VALID, image_size, padded, pool_window, read_window
+from litefuse.tflite.operators.windows import (
+    SAME,
+    VALID,
+    image_size,
+    padded,
+    pool_window,
+    read_window,
+    require_few_phases,
+    require_within_reach,
+)
 from litefuse.tflite.site import Site, lowers
 
 STRIDE_FIELDS = ("padding", "stride_w", "stride_h")
@@ -56,6 +65,7 @@ def transpose_conv_with_bias(site: Site) -> Value:
         sizes.append(stated if is_unusual and least <= stated < least + stride else usual)
     height, width = sizes
     forward = read_window(options, taps, (height, width))
+    require_few_phases(forward)
     return compose.transpose_conv(site.graph, x, weights, bias_input(site, 2), forward, (height, width))
 
 
@@ -74,6 +84,7 @@ def max_unpool(site: Site) -> Value:
     x, options = float32_input(site, 0), _struct_options(site, POOL_FIELDS)
     window = Window((options.filter_height, options.filter_width), (options.stride_h, options.stride_w))
     height, width = image_size(x.shape)
+    require_within_reach(window, (height, width))
     window = padded(window, (height * window.size[0], width * window.size[1]), (height, width))
     return site.apply(Unpool(window), x, float32_input(site, 1))
 

@@ -3,10 +3,9 @@
 import math
 
 from litefuse.graph import Value, compose
-from litefuse.graph.evaluate import constant_value
 from litefuse.graph.op import require
 from litefuse.graph.ops.movement import Concat, MirrorPad, Pad, SetDiagonal, Spread
-from litefuse.tflite.site import Site, lowers, normal_axis
+from litefuse.tflite.site import Site, axis_list, lowers, normal_axis
 
 REFLECT, SYMMETRIC = 0, 1
 
@@ -17,7 +16,7 @@ def reshape(site: Site) -> Value:
     if given and len(given.shape) == 1 and given.dtype == "int32":
         shape = site.integers(1, "shape")
     else:
-        shape = site.options("ReshapeOptions").new_shape.tolist()
+        shape = axis_list(site.options("ReshapeOptions").new_shape, "shape")
         shape = [] if shape == [0] else shape  # how old converters wrote a scalar's shape
     if -1 in shape:
         # Zeros are left out on both sides, so that an empty tensor's free axis has a size too.
@@ -51,7 +50,7 @@ def pad(site: Site) -> Value:
     if site.optional(2) is None:
         return site.apply(op, x)
     filler = compose.scalar(site.graph, site.input(2), "padding value")
-    known = constant_value(filler)
+    known = site.graph.known(filler)
     if known is not None and filler.dtype == x.dtype and not any(known.tobytes()):
         return site.apply(op, x)  # zeros, which a convolution can take over
     starts = tuple(before for before, _ in op.amounts)

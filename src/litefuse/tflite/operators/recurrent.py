@@ -8,9 +8,10 @@ import numpy as np
 
 from litefuse.graph import Value, compose
 from litefuse.graph.op import require
-from litefuse.graph.ops.elementwise import ADD, LOGISTIC, MUL, TANH
+from litefuse.graph.ops.elementwise import ADD, LOGISTIC, MUL, TANH, Elementwise
 from litefuse.graph.ops.movement import Concat
-from litefuse.graph.ops.recurrent import Lstm, Rnn
+from litefuse.graph.ops.recurrent import Lstm, Rnn, cell_activation
+from litefuse.sizes import today
 from litefuse.tflite.operators.linear import lowers_floats
 from litefuse.tflite.site import Site, activation, normal_axis
 
@@ -74,7 +75,7 @@ def rnn(site: Site) -> Value:
     graph, (x, weights, recurrent, bias, state) = site.graph, (site.input(position) for position in range(5))
     fresh, kept = compose.dense(graph, x, weights, bias), compose.dense(graph, state, recurrent)
     require(fresh.shape == kept.shape == state.shape, f"its state has shape {state.shape}, not {fresh.shape}")
-    site.updates[4] = site.activate(site.apply(ADD, fresh, kept), site.options("RNNOptions"))
+    site.updates[4] = _activate(site, site.apply(ADD, fresh, kept), site.options("RNNOptions"))
     return site.updates[4]
 
 
@@ -110,7 +111,7 @@ def _rnn_sequence(site: Site, x: Value, weights: Value, first: int, options: Any
         "recurrent": compose.reshape(graph, compose.swap_last_axes(graph, recurrent), (units, 1, units)),
         "output_state": state,
     }
-    op = Rnn(tuple(inputs), activation(options.fused_activation_function))
+    op = Rnn(tuple(inputs), cell_activation(activation(options.fused_activation_function)))
     sequence, site.updates[first + 2] = graph.add(op, *inputs.values()).outputs
     return sequence
 
@@ -150,6 +151,7 @@ def _sequence(site: Site, x: Value, options: Any) -> Value:
     gates = 4 if site.optional(INPUT_WEIGHTS[3]) else 3
     require(len(site.input(INPUT_WEIGHTS[0]).shape) == 2, "its weights must be matrices")
     cells = site.input(INPUT_WEIGHTS[0]).shape[0]
+    graph.folding.require_room(4 * today(cells))
 
     def stacked(positions: tuple[int | None, ...]) -> Value:
         zeros = graph.constant(np.zeros(cells, np.float32))
@@ -160,6 +162,7 @@ def _sequence(site: Site, x: Value, options: Any) -> Value:
     bias = None if is_normalised else compose.reshape(graph, stacked(BIASES), (gates * cells,))
     recurrent = stacked(RECURRENT_WEIGHTS)
     if len(recurrent.shape) == 2:  # only the diagonals are stored
+        graph.folding.require_room(4 * today(cells) ** 2)
         diagonals = compose.reshape(graph, recurrent, (gates, cells, 1))
         recurrent = site.apply(MUL, diagonals, graph.constant(np.eye(cells, dtype=np.float32)))
     recurrent = compose.transpose(graph, recurrent, 2, 0, 1)
@@ -179,7 +182,7 @@ def _sequence(site: Site, x: Value, options: Any) -> Value:
             inputs["projection_bias"] = projection_bias
 
     op = Lstm(
-        tuple(inputs), activation(options.fused_activation_function), options.cell_clip, options.proj_clip
+        tuple(inputs), cell_activation(activation(options.fused_activation_function)), options.cell_clip, options.proj_clip
     )
     sequence, *states = graph.add(op, *inputs.values()).outputs
     for position, state in zip((OUTPUT_STATE, CELL_STATE), states, strict=True):
@@ -225,4 +228,11 @@ def svdf(site: Site) -> Value:
     result = compose.reduce(graph, "sum", products, [2], keep_dims=False)
     if bias := site.optional(3):
         result = site.apply(ADD, result, compose.reshape(graph, bias, (units,)))
-    return site.activate(result, options)
+    return _activate(site, result, options)
+
+
+def _activate(site: Site, value: Value, options: Any) -> Value:
+    result = site.activate(value, options)  # which a quantised operator may leave out
+    if result is not value and result.producer and isinstance(result.producer.op, Elementwise):
+        result.producer.op = cell_activation(result.producer.op)
+    return result

@@ -147,7 +147,7 @@ def log_softmax(site: Site) -> Value:
 def l2_normalization(site: Site) -> Value:
     x = float32_input(site, 0)
     squares = _over_rows(site, "sum", site.apply(ops.SQUARE, x))
-    divide = Elementwise("l2_norm", lambda m, a, b: a / m.max(m.call("sqrt", b), SMALLEST_NORM))
+    divide = Elementwise("l2_norm", lambda m, a, b: a / m.at_least(m.call("sqrt", b), SMALLEST_NORM))
     return site.activate(site.apply(divide, x, squares), site.options("L2NormOptions"))
 
 

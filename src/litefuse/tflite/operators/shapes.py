@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
-from litefuse.graph import Value, compose
+from litefuse.graph import ShapeError, Value, compose
 from litefuse.graph.op import broadcast, require
 from litefuse.graph.ops.counting import Progression
 from litefuse.numeric import DType, ceil_div
 from litefuse.tflite.operators.typed import NUMBERS, typed_input
-from litefuse.tflite.site import Site, lowers, normal_axis
+from litefuse.tflite.site import Site, axis_list, lowers, normal_axis
 from litefuse.tflite.size_arithmetic import listed_sizes
+
+_RANGE_BYTES = 16
+"""What a number of a RANGE takes while it is made."""
 
 
 def _integer_type(site: Site) -> DType:
@@ -41,7 +44,8 @@ def broadcast_args(site: Site) -> Value:
 @lowers("SQUEEZE")
 def squeeze(site: Site) -> Value:
     x = site.input(0)
-    axes = [normal_axis(axis, len(x.shape)) for axis in site.options("SqueezeOptions").squeeze_dims.tolist()]
+    named = axis_list(site.options("SqueezeOptions").squeeze_dims, "list")
+    axes = [normal_axis(axis, len(x.shape)) for axis in named]
     require(all(x.shape[axis] == 1 for axis in axes), f"the axes {axes} of {x.shape} aren't all of size 1")
     axes = axes or [axis for axis, size in enumerate(x.shape) if 1 <= size <= 1]  # guarded, unlike ==
     return compose.reshape(site.graph, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
@@ -57,7 +61,9 @@ def expand_dims(site: Site) -> Value:
 @lowers("PACK")
 def pack(site: Site) -> Value:
     parts = site.all_inputs()
-    require(all(part.type == parts[0].type for part in parts), "its inputs differ in shape or type")
+    odd = next((part for part in parts if part.type != parts[0].type), None)
+    if odd:
+        raise ShapeError(f"its inputs differ in shape or type, as {parts[0].shape} and {odd.shape} do")
     axis = normal_axis(site.options("PackOptions").axis, len(parts[0].shape) + 1)
     return compose.stack(site.graph, parts, axis)
 
@@ -123,6 +129,7 @@ def number_range(site: Site) -> Value:
     roles, dtype = ("start", "limit", "step"), typed_input(site, 0, NUMBERS).dtype
     for position, role in enumerate(roles):
         require(site.input(position).size == 1, f"its {role} must be one number")
+        require(site.input(position).dtype == dtype, f"its {role} must be {dtype}, as its start is")
     if any(listed_sizes(site.input(position)) for position in range(2)):
         return _range_of_sizes(
             site, *(site.integers(position, role)[0] for position, role in enumerate(roles))
@@ -130,9 +137,13 @@ def number_range(site: Site) -> Value:
     start, limit, step = (site.constant(position, role).item() for position, role in enumerate(roles))
     arrives = math.isfinite(limit - start) and abs(step) > 0 and (limit - start) * step >= 0
     require(arrives, f"steps of {step} don't lead from {start} to {limit}")
+    require(math.isfinite(count := (limit - start) / step), f"steps of {step} never reach {limit}")
+    site.graph.folding.require_room(int(count) * _RANGE_BYTES)
     if dtype.kind != "f":
         return site.graph.constant(start + step * np.arange(ceil_div(abs(limit - start), abs(step))), dtype)
     # The count and the running sum are rounded to the tensor's type at every step, as in LiteRT.
+    require(abs(limit - start) <= float(np.finfo(dtype).max), f"{dtype} can't span from {start} to {limit}")
+    require(count <= float(np.finfo(dtype).max), f"{dtype} can't count {count:.0f} steps")
     terms = np.full(math.ceil(dtype.type(limit - start) / dtype.type(step)), step, dtype)
     terms[:1] = start
     return site.graph.constant(np.cumsum(terms, dtype=dtype))

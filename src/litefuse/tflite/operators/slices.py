@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litefuse.graph import Value, compose
-from litefuse.graph.evaluate import constant_value
 from litefuse.graph.formula import Math, Scalar
 from litefuse.graph.op import require
 from litefuse.graph.ops.elementwise import Elementwise
@@ -136,7 +135,7 @@ def _fixed(site: Site, number: int | Value, role: str) -> int:
 def _entries(site: Site, position: int, role: str, count: int) -> list[int | Value]:
     """A vector's elements: numbers where they are known before the model runs, and else int32 scalars."""
     vector = site.input(position)
-    if listed_sizes(vector) or constant_value(vector) is not None:
+    if listed_sizes(vector) or site.graph.folding.is_constant(vector):
         return [*site.integers(position, role, count)]
     require(vector.size == count, f"its {role} must be {count} numbers, not {vector.size}")
     whole = compose.unshaped(vector)
@@ -144,7 +143,7 @@ def _entries(site: Site, position: int, role: str, count: int) -> list[int | Val
     entries: list[int | Value] = []
     for part in whole.producer.inputs if whole.producer and joined else [vector]:
         part = compose.reshape(site.graph, positions(site, part), (part.size,))
-        data = constant_value(part)
+        data = site.graph.known(part)
         known = listed_sizes(part) if data is None else data.tolist()
         for i in range(part.size):
             if known is None:

@@ -11,11 +11,14 @@ from litefuse.graph.ops.elementwise import Elementwise
 from litefuse.graph.ops.fourier import FourierPass, roots_of_unity
 from litefuse.graph.ops.movement import Pad
 from litefuse.numeric import ceil_div
+from litefuse.sizes import today
 from litefuse.tflite.operators.typed import cast, float32_input, typed_input
 from litefuse.tflite.site import Site, lowers
 
 RADIX_BITS = 5
 """Each pass is a kernel, and a wider one reads more."""
+_ROOT_BYTES = 64
+"""What a root of unity takes while it is made."""
 
 
 def _magnitude(m: Math, z: Scalar) -> Scalar:
@@ -44,6 +47,7 @@ def rfft2d(site: Site) -> Value:
     height, width = lengths = site.integers(1, "lengths", 2)
     require(len(x.shape) >= 2, f"its input needs two axes, but has shape {x.shape}")
     require(all(n > 0 and n & (n - 1) == 0 for n in lengths), f"its lengths {lengths} must be powers of two")
+    graph.folding.require_room(_ROOT_BYTES * today(height + width))
     batch, columns = x.shape[:-2], width // 2 + 1
     kept = min(x.shape[-2], height), min(x.shape[-1], width)
     x = compose.crop(graph, x, (0,) * len(x.shape), (*batch, *kept))

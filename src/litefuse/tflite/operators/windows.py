@@ -1,19 +1,21 @@
 """Pooling and resizing, and the windows that convolutions share with them."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from litefuse.errors import UnsupportedError
-from litefuse.graph import Value, compose
+from litefuse.graph import ShapeError, Value, compose
 from litefuse.graph.op import require
 from litefuse.graph.ops.elementwise import SQRT, SQUARE
 from litefuse.graph.ops.pooling import AveragePool, MaxPool, ReduceWindow
 from litefuse.graph.ops.sampling import ResizeBilinear, ResizeNearest
 from litefuse.graph.ops.window import Pair, Window
 from litefuse.numeric import Shape, ceil_div, widened
-from litefuse.sizes import larger
+from litefuse.sizes import larger, today
+from litefuse.tflite.limits import MAX_ELEMENTS, MAX_OPERANDS, WINDOW_SLACK
 from litefuse.tflite.operators.typed import ORDERED, cast, clamp_result, float32_input, typed_input
 from litefuse.tflite.site import Site, lowers
 
@@ -36,9 +38,29 @@ def padded(window: Window, size: Pair, outputs: Pair) -> Window:
     return replace(window, padding=((down // 2, down - down // 2), (across // 2, across - across // 2)))
 
 
+def require_within_reach(window: Window, image: Pair) -> None:
+    """Far beyond its input a window only reads padding, for hours, or at places that overflow 32 bits."""
+    sizes = tuple(map(today, image))
+    for axis, size in enumerate(sizes):
+        extent, stride = today(window.extent(axis)), window.stride[axis]
+        if max(extent, stride, window.dilation[axis]) > min(2 * size + WINDOW_SLACK, MAX_ELEMENTS // 4):
+            raise ShapeError(
+                f"its window {window.size} with stride {window.stride} and dilation {window.dilation}"
+                f" reaches too far beyond an input of size {sizes}"
+            )
+    most_taps = 9 * math.prod(sizes) + 16 * WINDOW_SLACK
+    require(today(window.taps) <= most_taps, f"its window {window.size} is too large for the size {sizes}")
+
+
+def require_few_phases(window: Window) -> None:
+    """A transposed convolution has a part for each remainder by its stride."""
+    require(math.prod(window.stride) <= MAX_OPERANDS, f"its stride {window.stride} is too large")
+
+
 def read_window(options: Any, size: Pair, image: Pair, dilation: Pair = (1, 1)) -> Window:
     window = Window(size, (options.stride_h, options.stride_w), dilation)
     require(options.padding in (SAME, VALID), f"its padding has the unknown code {options.padding}")
+    require_within_reach(window, image)
     if options.padding == VALID:
         return window
     return padded(window, image, (ceil_div(image[0], window.stride[0]), ceil_div(image[1], window.stride[1])))
@@ -70,6 +92,8 @@ def reduce_window(site: Site) -> Value:
     kind, operands = WINDOW_FUNCTIONS[code], [x, compose.scalar(site.graph, site.input(1), "initial value")]
     roles = enumerate(("sizes", "strides", "dilations"), 2)
     window = [tuple(site.integers(position, role, len(x.shape))) for position, role in roles]
+    is_sane = all(today(size * step) <= MAX_ELEMENTS for size, step in zip(window[0], window[2], strict=True))
+    require(is_sane and all(today(n) <= MAX_ELEMENTS for n in window[1]), f"its window {window} is too large")
     if kind in LOGICAL_FUNCTIONS:
         kind, operands = LOGICAL_FUNCTIONS[kind], [cast(site, value, bool) for value in operands]
     dtype = np.dtype(np.int32) if operands[0].dtype == bool else widened(x.dtype)

@@ -103,6 +103,8 @@ def _by_block(tensor: Tensor, blocks: Blocks) -> tuple[Array, Array]:
         values = values.astype(np.float32).reshape(counts)
         for axis, (size, block) in enumerate(zip(tensor.shape, blocks.shape, strict=True)):
             if 1 < block < size:
+                if tensor.data is None:
+                    raise UnsupportedError(f"the tensor {tensor.name!r} has blocks, but is no constant")
                 values = values.take(np.arange(size) // block, axis)
         return values
 

@@ -67,7 +67,7 @@ def initial_state(tensor: Tensor) -> Array:
     """What a variable tensor holds at first, in its outer form. LiteRT minds only int8's zero point."""
     dtype = outer_dtype(tensor)
     zero = tensor.quantization.per_tensor[1] if dtype == np.int8 else 0
-    return np.full(tensor.shape, zero).astype(dtype)
+    return np.full(tensor.shape, np.array(zero).astype(dtype))
 
 
 def dequantize(graph: Graph, encoding: Encoding, value: Value) -> Value:
@@ -78,11 +78,12 @@ def dequantize(graph: Graph, encoding: Encoding, value: Value) -> Value:
     return graph.apply(_DEQUANTIZE, steps, graph.constant(encoding.scale))
 
 
-def quantize(graph: Graph, encoding: Encoding, real: Value) -> Value:
-    """From real numbers to the inner form."""
+def quantize(graph: Graph, encoding: Encoding, real: Value, nan_is_highest: bool = False) -> Value:
+    """From real numbers to the inner form. NaN becomes the lowest value, or the highest."""
 
     def function(m: Math, x: Scalar, factor: Scalar, low: Scalar, high: Scalar) -> Scalar:
-        return m.clip(nearest(m, x * factor), low, high)
+        steps = nearest(m, x * factor)
+        return m.max(m.min(steps, high), low) if nan_is_highest else m.clip(steps, low, high)
 
     limits = np.iinfo(encoding.dtype)
     with np.errstate(divide="ignore", over="ignore"):

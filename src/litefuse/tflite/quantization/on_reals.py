@@ -62,7 +62,8 @@ def lower_on_reals(site: Site, lowering: Lowering) -> list[Value]:
     results = []
     for real, target in zip(reals, targets, strict=True):
         require(not target or real.dtype == FLOAT, f"it gives {real.dtype}, but its output is quantised")
-        results.append(quantize(graph, target, real) if target else real)
+        is_xnnpacks = site.operator.name == "QUANTIZE" and target is not None and target.dtype.itemsize == 1
+        results.append(quantize(graph, target, real, nan_is_highest=is_xnnpacks) if target else real)
     # What the operator itself reads of a tensor that it writes has been rounded too.
     for real, target in zip(reals, targets, strict=True):
         base = compose.unshaped(real)

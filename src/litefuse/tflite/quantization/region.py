@@ -12,10 +12,8 @@ from litefuse.graph.formula import Formula, Math, Scalar
 from litefuse.graph.op import require
 from litefuse.graph.ops.elementwise import Elementwise
 from litefuse.graph.ops.movement import Reshape
-from litefuse.tflite.file import Quantization, Tensor
+from litefuse.tflite.file import NOT_QUANTISED, Tensor
 from litefuse.tflite.site import Lowering, Site, activation
-
-_NOT_QUANTISED = Quantization(np.zeros(0, np.float32), np.zeros(0, np.int64), 0)
 
 
 @dataclass
@@ -30,7 +28,7 @@ class _SiteWithoutActivation(Site):
 
 def as_float(tensor: Tensor) -> Tensor:
     """How a lowering is told of a quantised tensor."""
-    return replace(tensor, type_name="FLOAT32", quantization=_NOT_QUANTISED, data=None)
+    return replace(tensor, type_name="FLOAT32", quantization=NOT_QUANTISED, data=None)
 
 
 def run(site: Site, lowering: Lowering) -> list[Value]:
@@ -56,7 +54,8 @@ class Region:
 
     @property
     def nodes(self) -> list[Node]:
-        return list(islice(self.graph.nodes, self._start, None))
+        newest = islice(reversed(self.graph.nodes), max(0, len(self.graph.nodes) - self._start))
+        return list(newest)[::-1]
 
     def keep_exact(self, but: Container[Value] = ()) -> None:
         """Allow halves only where they hold steps, whatever the precision."""

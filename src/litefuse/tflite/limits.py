@@ -1,0 +1,53 @@
+"""How much a file may ask for. docs/limits.md gives the reasons."""
+
+import math
+from collections.abc import Sequence
+
+from litefuse.errors import ModelError
+
+MIB = 1 << 20
+
+MAX_RANK = 16
+MAX_ELEMENTS = 2_000_000_000
+"""Kernels index with 32 bits, and round sizes up to whole groups of threads."""
+MAX_OPERANDS = 65_536
+"""Of one operator's inputs, and of its outputs."""
+MAX_TABLES = 1_000_000
+"""In one list, such as a subgraph's tensors."""
+MAX_REPEATED_TABLES = 4096
+MAX_NESTING = 64
+"""Of subgraphs that call each other, and of the maps and lists in an operator's options."""
+WINDOW_SLACK = 4096
+"""How far a window may reach beyond what its input could ever need."""
+
+
+def description_bytes(file_bytes: int) -> int:
+    """Names, shapes and lists of tensors, counted at each use."""
+    return min(MIB + 4 * file_bytes, 128 * MIB)
+
+
+def constant_bytes(file_bytes: int) -> int:
+    """Constants that are expanded or computed. Two bits become 32, and are then copied a few times."""
+    return 512 * MIB + 256 * file_bytes
+
+
+def inlined_operators(in_file: int) -> int:
+    """Operators, counted at each call of their subgraph."""
+    return 65_536 + 16 * in_file
+
+
+def is_too_large(shape: Sequence[int]) -> bool:
+    """An empty tensor's other axes count too, since strides are made from them."""
+    return math.prod(filter(None, shape)) > MAX_ELEMENTS
+
+
+class Allowance:
+    """Stops a small file from causing much work by referring to one part many times."""
+
+    def __init__(self, amount: int, complaint: str) -> None:
+        self._left, self._complaint = amount, complaint
+
+    def spend(self, amount: int) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise ModelError(self._complaint)
