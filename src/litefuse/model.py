@@ -14,7 +14,7 @@ from litefuse.backends import Device, Program, find_device
 from litefuse.backends.base import Held, out_of_host_memory
 from litefuse.errors import InputError, ModelError, UnsupportedError
 from litefuse.execution import HostOperator, Session
-from litefuse.explain import explain
+from litefuse.explain import Explanation, as_lines, gather
 from litefuse.graph import ShapeError
 from litefuse.numeric import DType, Shape
 from litefuse.options import Options
@@ -68,6 +68,7 @@ class Model:
             # The sizes that a file gives for open axes are only placeholders.
             if not any(size < 0 for tensor in tensors for size in tensor.shape_signature):
                 raise ModelError(f"the model is inconsistent: {error}") from None
+            self._entry.refuse_if_malformed()
         self._wanted = self.inputs
 
     @property
@@ -117,7 +118,11 @@ class Model:
 
     def explain(self) -> str:
         """The rewrites, the kernels with what they absorbed and which candidates refused, and the memory."""
-        return explain(self._entry.stages, self.host_operators)
+        return "\n".join(as_lines(self._explanation()))
+
+    def _explanation(self) -> Explanation:
+        with self._session.lock:
+            return gather(self._session, self._entry)
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> tuple[Any, ...]:
         """NumPy arrays; or arrays on the GPU, if an input offers DLPack there."""

@@ -10,12 +10,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from litefuse import __version__
-from litefuse.cli import bench, devices, run, tune
+from litefuse.cli import bench, devices, explain, run, tune, verify
 from litefuse.cli.report import Report
 from litefuse.errors import DeviceError, LitefuseError
 from litefuse.explain import printable
 
-COMMANDS = {"run": run, "bench": bench, "tune": tune, "devices": devices}
+COMMANDS = {
+    "run": run,
+    "bench": bench,
+    "verify": verify,
+    "explain": explain,
+    "tune": tune,
+    "devices": devices,
+}
 FAILURE, WRONG_USAGE = 1, 2
 
 
@@ -71,10 +78,10 @@ def run_command(arguments: Sequence[str] | None) -> int:
         _complain("error", "out of memory")
         return FAILURE
     try:
-        print(json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines), flush=True)
+        print(json.dumps(report.data, indent=2) if options.json else report.text, flush=True)
     except BrokenPipeError:
         pass  # the reader has seen enough
     except OSError as error:
         _complain("error", f"can't write the report: {error.strerror}")
         return FAILURE
-    return getattr(report, "status", 0)
+    return report.status

@@ -1,6 +1,8 @@
-"""A report on how a model was compiled."""
+"""A report on how a model was compiled: gathered once, and shown as text, as data or as a page."""
 
+from litefuse.explain.facts import Explanation
+from litefuse.explain.gather import gather
 from litefuse.explain.names import printable
-from litefuse.explain.text import explain
+from litefuse.explain.text import as_lines, size
 
-__all__ = ["explain", "printable"]
+__all__ = ["Explanation", "as_lines", "gather", "printable", "size"]
