@@ -16,6 +16,11 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.asarray(x).dtype)
 
 
+def _power(x: Array, y: Array) -> Array:
+    """NumPy takes the root for a single exponent of 0.5, which differs at -∞."""
+    return np.where(np.isneginf(x) & (y == 0.5), -x, np.power(x, y))
+
+
 def _round(x: Array) -> Array:
     """Halves go away from zero."""
     whole = np.trunc(x)
@@ -34,7 +39,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmod": np.fmod,
     "log": np.log,
     "logistic": lambda x: np.reciprocal(np.exp(-x) + np.float32(1)),
-    "pow": np.power,
+    "pow": _power,
     "rint": np.rint,
     "round": _round,
     "rsqrt": lambda x: np.reciprocal(np.sqrt(x)),

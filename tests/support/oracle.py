@@ -8,6 +8,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tests.support.graph import Graph, Tensor
 from tests.support.writer import write_model
 
+PATHS = {
+    "default": OpResolverType.AUTO,
+    "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    "reference": OpResolverType.BUILTIN_REF,
+}
+"""LiteRT's three sets of kernels for the CPU."""
+
 
 class LiteRT:
     """A model on LiteRT, called like a litefuse model.
@@ -16,8 +23,8 @@ class LiteRT:
     the only way to run MediaPipe's custom operators.
     """
 
-    def __init__(self, model_bytes, xnnpack=False):
-        resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    def __init__(self, model_bytes, xnnpack=False, path="builtin"):
+        resolver = PATHS["default" if xnnpack else path]
         self.interpreter = Interpreter(
             model_content=model_bytes, num_threads=1, experimental_op_resolver_type=resolver
         )
@@ -49,10 +56,10 @@ class Stepwise:
     `store` sees every tensor that an operator reads or writes, and may round it.
     """
 
-    def __init__(self, graph, store=lambda value: value):
+    def __init__(self, graph, store=lambda value: value, path="builtin"):
         self.graph = graph
         self.store = store
-        self.steps = [operator.reference or _Alone(operator, store) for operator in graph.operators]
+        self.steps = [operator.reference or _Alone(operator, store, path) for operator in graph.operators]
 
     def __call__(self, *inputs):
         values = dict(zip(self.graph.inputs, inputs, strict=True))
@@ -69,7 +76,7 @@ class Stepwise:
 class _Alone:
     """One operator as a model of its own. It takes all operands, and feeds those that vary."""
 
-    def __init__(self, operator, store):
+    def __init__(self, operator, store, path):
         operands = [self._operand(tensor, store) for tensor in operator.inputs]
         if _is_unbiased_convolution(operator):
             channels = operands[1].shape[0 if operator.name == "CONV_2D" else 3]
@@ -80,7 +87,7 @@ class _Alone:
             operators=[dataclasses.replace(operator, inputs=operands)],
             outputs=operator.outputs,
         )
-        self.model = LiteRT(write_model(graph), xnnpack=operator.xnnpack)
+        self.model = LiteRT(write_model(graph), operator.xnnpack, path)
 
     @staticmethod
     def _operand(tensor, store):
@@ -100,8 +107,8 @@ def _is_unbiased_convolution(operator):
     return operator.name in ("CONV_2D", "DEPTHWISE_CONV_2D") and not any(operator.inputs[2:])
 
 
-def open_oracle(graph, model_bytes):
+def open_oracle(graph, model_bytes, path="builtin"):
     """LiteRT on the whole file if it has all the operators, else on one operator at a time."""
     if any(operator.reference or _is_unbiased_convolution(operator) for operator in graph.operators):
-        return Stepwise(graph)
-    return LiteRT(model_bytes, xnnpack=any(operator.xnnpack for operator in graph.operators))
+        return Stepwise(graph, path=path)
+    return LiteRT(model_bytes, any(operator.xnnpack for operator in graph.operators), path)

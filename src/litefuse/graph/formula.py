@@ -5,6 +5,7 @@ array, and given the kernel language's it traces device code, so both come from 
 """
 
 import builtins
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -35,6 +36,10 @@ class Source(Protocol):
     @property
     def shape(self) -> Shape: ...
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether it is known to hold no NaN or infinity."""
+
     def __call__(self, *at: Scalar, where: Scalar = True) -> Scalar:
         """An element. Where the condition fails it is zero, and the coordinates may be out of range."""
 
@@ -48,7 +53,8 @@ class Math(ABC):
     def where(self, condition: Scalar, a: Scalar, b: Scalar) -> Scalar: ...
 
     @abstractmethod
-    def min(self, a: Scalar, b: Scalar) -> Scalar: ...
+    def min(self, a: Scalar, b: Scalar) -> Scalar:
+        """If one is NaN, the other. So it is with `max`, and `clip` turns NaN into its lower bound."""
 
     @abstractmethod
     def max(self, a: Scalar, b: Scalar) -> Scalar: ...
@@ -131,6 +137,13 @@ class Math(ABC):
     def clip(self, value: Scalar, low: Scalar, high: Scalar) -> Scalar:
         return self.min(self.max(value, low), high)
 
+    def at_least(self, value: Scalar, low: Scalar) -> Scalar:
+        """As `max`, but a value that is NaN stays so."""
+        return self.where(value < low, low, value) if self.kind(value) == "f" else self.max(value, low)
+
+    def at_most(self, value: Scalar, high: Scalar) -> Scalar:
+        return self.where(value > high, high, value) if self.kind(value) == "f" else self.min(value, high)
+
     def inside(self, at: Coordinates, shape: Shape) -> Scalar:
         result: Scalar = True
         for coordinate, size in zip(at, shape, strict=True):
@@ -185,6 +198,12 @@ class _NumpyMath(Math):
     def max(self, a: Scalar, b: Scalar) -> Scalar:
         return np.fmax(a, b)
 
+    def at_least(self, value: Scalar, low: Scalar) -> Scalar:
+        return np.maximum(value, low)
+
+    def at_most(self, value: Scalar, high: Scalar) -> Scalar:
+        return np.minimum(value, high)
+
     def equal(self, a: Scalar, b: Scalar) -> Scalar:
         return np.equal(a, b)
 
@@ -230,6 +249,10 @@ class _ArraySource:
     def __init__(self, array: Array) -> None:
         self._array = array.astype(widened(array.dtype), copy=False)
         self.shape = array.shape
+
+    @functools.cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._array).all())
 
     def __call__(self, *at: Scalar, where: Scalar = True) -> Scalar:
         zero = self._array.dtype.type(0)

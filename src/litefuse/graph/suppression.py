@@ -12,14 +12,20 @@ FIRST_BLOCK, LARGEST_BLOCK = 32, 256
 
 
 def overlaps(rows: Array, columns: Array) -> Array:
-    """The intersection over the union of each pair of boxes, or 0 where one has no area."""
+    """The intersection over the union of each pair of boxes: 0 where one has no area, and else maybe NaN."""
     top, left, bottom, right = rows.T[:, :, None]
     other_top, other_left, other_bottom, other_right = np.ascontiguousarray(columns.T)
     height = np.minimum(bottom, other_bottom) - np.maximum(top, other_top)
     width = np.minimum(right, other_right) - np.maximum(left, other_left)
     shared = np.maximum(height, 0) * np.maximum(width, 0)
-    areas = (bottom - top) * (right - left) + (other_bottom - other_top) * (other_right - other_left)
-    return np.asarray(np.divide(shared, areas - shared, out=np.zeros_like(shared), where=shared > 0))
+    area, other_area = (
+        (bottom - top) * (right - left),
+        (other_bottom - other_top) * (other_right - other_left),
+    )
+    have_area = ~((area <= 0) | (other_area <= 0))
+    return np.asarray(
+        np.divide(shared, area + other_area - shared, out=np.zeros_like(shared), where=have_area)
+    )
 
 
 def select_greedily(
@@ -90,7 +96,7 @@ def select_by_queue(
     while queue.entries and len(chosen) < min(limit, len(numbers)):
         queued_score, place = queue.pop()
         score = float(current[place])
-        if is_suppressed[place] or score <= score_threshold:
+        if is_suppressed[place] or not score > score_threshold:  # a NaN would queue up for ever
             continue
         if score == queued_score:
             chosen.append(place)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from litefuse.graph.ops.rows import SEARCHES, Reduce, combine, neutral
+from litefuse.graph.ops.rows import SEARCHES, Reduce, combine, initial
 from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.sinks import Sink, operands_of, plain_sink
@@ -154,7 +154,7 @@ class _Reducer:
         source = task.inputs[0]
         type = source.at(Builder(task.capabilities), source.shape, [0] * len(source.shape)).type
         self.types = [type, Type.I32] if self._kind in SEARCHES else [type]
-        self._neutral = neutral(self._kind, type.dtype)
+        self._neutral = initial(self._kind, type.dtype)
 
     def start(self, k: Builder) -> State:
         return [k.constant(n, type) for n, type in zip((self._neutral, INT_MAX), self.types, strict=False)]

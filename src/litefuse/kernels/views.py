@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -68,6 +69,12 @@ class View(ABC):
     def data(self) -> Array | None:
         """The contents, if they are constant."""
         return None
+
+    @functools.cached_property
+    def is_finite(self) -> bool:
+        """Whether it is known to hold no NaN or infinity."""
+        data = self.data
+        return data is not None and bool(np.isfinite(data).all())
 
     @property
     def cost(self) -> int:
@@ -181,6 +188,10 @@ class _Source:
         self._view = view
         self._wanted = wanted
         self.shape = view.shape
+
+    @property
+    def is_finite(self) -> bool:
+        return self._view.is_finite
 
     def __call__(self, *at: Scalar, where: Scalar = True) -> Scalar:
         k = self._k

@@ -12,6 +12,8 @@ from litefuse.numeric import Array
 from litefuse.transforms.transformer import APPLIED, SKIPPED, Outcome, SequenceTransformation, declined
 
 HALF = np.finfo(np.float16)
+MOST_FOLDED = 32
+"""Each entry of the log names all the operators so far, so an endless chain must stop somewhere."""
 
 
 class Affine(NamedTuple):
@@ -43,6 +45,8 @@ def _as_affine(node: Node, channels: int) -> Affine | Outcome:
 
 
 def _constants(conv: Node) -> tuple[Array, Array] | Outcome:
+    if len(conv.origins) > MOST_FOLDED:
+        return declined("it has taken in enough operators")
     if conv.inputs[1].storage is not Storage.AUTO:
         return declined("the weights must keep their exact values")
     weights, *bias = (value.data for value in conv.inputs[1:])
@@ -55,6 +59,8 @@ def _constants(conv: Node) -> tuple[Array, Array] | Outcome:
 def _rebuild(
     graph: Graph, conv: Node, x: Value, old: Array, weights: Array, bias: Array, result: Value
 ) -> Outcome:
+    if not np.isfinite(bias).all():
+        return declined("the bias wouldn't be finite")
     if weights is not old:
         before, after = np.abs(old).max(), np.abs(weights).max()
         if after > max(before, HALF.max) or after < min(before, 16 * HALF.tiny):

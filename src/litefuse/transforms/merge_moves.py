@@ -4,6 +4,9 @@ from litefuse.graph import Graph, Node, Value, compose
 from litefuse.graph.ops.movement import Concat, Reshape, Transpose
 from litefuse.transforms.transformer import APPLIED, SKIPPED, NodeTransformation, Outcome
 
+MOST_MERGED = 32
+"""A wider concat stays whole. Else each level of a deep nest would go over all the parts within it."""
+
 
 class MergeMoves(NodeTransformation):
     name = "merge moves"
@@ -25,8 +28,9 @@ class MergeMoves(NodeTransformation):
 def _flat_parts(graph: Graph, concat: Node) -> list[Value]:
     parts = []
     for part in concat.inputs:
-        if part.producer and part.producer.op == concat.op and graph.only_reader(part):
-            parts += part.producer.inputs
+        inner = part.producer
+        if inner and inner.op == concat.op and len(inner.inputs) <= MOST_MERGED and graph.only_reader(part):
+            parts += inner.inputs
         elif part.size != 0:
             parts.append(part)
     return parts

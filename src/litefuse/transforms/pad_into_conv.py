@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from litefuse.graph import Graph, Node
 from litefuse.graph.ops.linear import Conv, Depthwise
 from litefuse.graph.ops.movement import Pad
@@ -25,6 +27,9 @@ class PadIntoConv(SequenceTransformation):
         batch, *amounts, channels = pad.op.amounts
         if batch != (0, 0) or channels != (0, 0):
             return declined("it pads the batch or the channels")
+        weights = conv.inputs[1].data
+        if isinstance(conv.op, Depthwise) and (weights is None or not np.isfinite(weights).all()):
+            return declined("the weights may not be finite, and must then meet these zeros")
         down, across = (
             (a[0] + b[0], a[1] + b[1]) for a, b in zip(amounts, conv.op.window.padding, strict=True)
         )

@@ -31,7 +31,22 @@ ELEMENTS = {
 SHORT_WORDS = {1: "unsigned char", 2: "unsigned short"}
 WORDS = {1: "uint", 2: "uint2", 4: "uint4"}
 
+
+def _bound(name: str, instruction: str, comparison: str) -> str:
+    """One instruction, like fmaxf, but NaN stays. It may give the bound's zero for the other zero."""
+    return f"""{INLINE} float {name}(float x, float bound) {{
+#if __CUDA_ARCH__ >= 800
+  asm("{instruction}.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+#else
+  return x {comparison} bound ? bound : x;
+#endif
+}}"""
+
+
 HELPERS = {
+    "at_least": _bound("at_least", "max", "<"),
+    "at_most": _bound("at_most", "min", ">"),
     "logistic": f"{INLINE} float logistic(float x) {{ return __fdividef(1.0f, 1.0f + __expf(-x)); }}",
     "choose": f"""{INLINE} float choose(bool first, float a, float b) {{
   float f;
@@ -222,6 +237,11 @@ class CudaDialect(Dialect):
     def text(self, value: Expr) -> str:
         # The compiler would turn ?: into a branch, and sink the loads of either side into it.
         if value.op == "select" and value.type is Type.F32 and not self.is_named(value):
+            condition, bound, x = value.args
+            is_bound = bound.is_constant and bound.value != "nan"
+            if is_bound and condition.op == "lt" and condition.args in ((x, bound), (bound, x)):
+                function = self.helper("at_least" if condition.args[0] is x else "at_most")
+                return f"{function}({self.text(x)}, {self.text(bound)})"
             return self.call("choose", value)
         return super().text(value)
 

@@ -45,6 +45,17 @@ def _accesses(kernel: ir.Kernel) -> Iterator[_Access]:
         yield _Access(buffer, min(4, words), isinstance(statement, ir.Store))
 
 
+def _cancelled(value: Expr) -> Expr | None:
+    """The x of x * 0 or x - x, which a compiler takes for zero whatever x is."""
+    if value.op == "sub" and value.args[0] is value.args[1]:
+        return value.args[0]
+    if value.op == "mul":
+        for x, factor in (value.args, value.args[::-1]):
+            if factor.is_constant and float(factor.value) == 0:
+                return x
+    return None
+
+
 def _choose_views(uses: Counter[tuple[int, int]], limit: int) -> list[tuple[int, int]]:
     """The (slot, words) to declare. A slot's narrowest can serve all its accesses; wider ones save some."""
     narrowest = dict(sorted(uses, reverse=True))  # the last of a slot stays
@@ -122,6 +133,8 @@ class GlesDialect(Dialect):
                 return self.call(value.op, value)
             if value.op in ("lt", "le", "eq") and value.args[0].type is Type.F32:
                 return self.call(value.op, value)
+            if value.type is Type.F32 and (x := _cancelled(value)) is not None:
+                return f"{self.helper('unless_spoilt')}({super().text(value)}, {self.text(x)})"
         return super().text(value)
 
     def convert(self, type_name: str, text: str) -> str:

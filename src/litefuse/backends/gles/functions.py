@@ -39,6 +39,7 @@ HELPERS = {
     "magnitude": "uint magnitude(float x) { return floatBitsToUint(x) & 0x7fffffffu; }",
     "is_nan": "bool is_nan(float x) { return magnitude(x) > 0x7f800000u; }",
     "is_finite": "bool is_finite(float x) { return magnitude(x) < 0x7f800000u; }",
+    "unless_spoilt": f"float unless_spoilt(float zero, float x) {{ return is_finite(x) ? zero : {NAN}; }}",
     "is_negative": "bool is_negative(float x) { return floatBitsToInt(x) < 0; }",
     "with_sign": """\
 float with_sign(float x, float of) {

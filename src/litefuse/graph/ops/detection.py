@@ -38,7 +38,8 @@ class NonMaxSuppression(Op):
         overlap_threshold, score_threshold, sigma = map(float, inputs[2:])
         require(0 <= overlap_threshold <= 1, f"its overlap threshold {overlap_threshold} is not from 0 to 1")
         require(sigma >= 0, f"its sigma {sigma} is negative")
-        boxes = np.hstack([extreme(corners[:, :2], corners[:, 2:]) for extreme in (np.minimum, np.maximum)])
+        first, second = corners[:, :2], corners[:, 2:]
+        boxes = np.hstack([np.where(second < first, second, first), np.where(second > first, second, first)])
 
         numbers = None if sigma else self._plain_choice(boxes, scores, score_threshold, overlap_threshold)
         if numbers is None:
@@ -59,7 +60,7 @@ class NonMaxSuppression(Op):
             boxes, scores[:, None], least_score, most_overlap, self.limit, self.limit
         )
         has_ties = np.isin(np.delete(scores, numbers), scores[numbers]).any() or 0 in np.diff(scores[numbers])
-        have_area = overlaps(boxes[numbers], boxes[numbers]).diagonal().all()
+        have_area = (overlaps(boxes[numbers], boxes[numbers]).diagonal() > 0).all()
         return numbers if have_area and not has_ties else None
 
 
@@ -104,6 +105,8 @@ class DetectionPostProcess(Op):
         thresholds = self.score_threshold, self.overlap_threshold
         if self.limit_a_class is None:
             best = scores[np.arange(len(scores)), scores.argmax(axis=1), None]
+            if np.isnan(best).any():  # the slower way passes over NaN
+                best = np.fmax.reduce(scores, axis=1, keepdims=True)
             numbers, _ = select_greedily(boxes, best, *thresholds, self.limit, self.limit)
             classes = np.argsort(-scores[numbers], axis=1, kind="stable")[:, : self.classes_a_box]
             places = np.arange(len(numbers))[:, None] * self.classes_a_box + np.arange(classes.shape[1])

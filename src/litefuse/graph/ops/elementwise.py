@@ -66,7 +66,7 @@ def calling(function: str, grows: bool = False) -> Elementwise:
 
 
 def clamp(label: str, low: float, high: float) -> Elementwise:
-    return Elementwise(label, lambda m, x: m.clip(x, low, high))
+    return Elementwise(label, lambda m, x: m.at_most(m.at_least(x, low), high))
 
 
 def _truncated_quotient(m: Math, a: Scalar, b: Scalar) -> Scalar:
@@ -92,7 +92,7 @@ SQRT = calling("sqrt")
 RSQRT = calling("rsqrt")
 LOGISTIC = calling("logistic")
 TANH = calling("tanh")
-RELU = Elementwise("relu", lambda m, x: m.max(x, 0))
+RELU = Elementwise("relu", lambda m, x: m.at_least(x, 0))
 RELU6 = clamp("relu6", 0, 6)
 RELU_N1_TO_1 = clamp("relu_n1_to_1", -1, 1)
 RELU_0_TO_1 = clamp("relu_0_to_1", 0, 1)

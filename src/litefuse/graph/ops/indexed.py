@@ -5,9 +5,13 @@ A kernel can't raise an error, so each of these gives a position out of range so
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from litefuse.graph.formula import Coordinates, Formula, Math, Scalar, Source
 from litefuse.graph.op import TensorType, require
 from litefuse.graph.ops.movement import IndexMap
+
+SURELY_AN_INT32 = 2.0**31 - 2.0**12
 
 
 def _require_positions(tensor: TensorType) -> None:
@@ -16,7 +20,10 @@ def _require_positions(tensor: TensorType) -> None:
 
 @dataclass(frozen=True)
 class Offsets(Formula):
-    """Turns coordinates [count, axes] into the numbers of rows in a tensor with these strides."""
+    """Turns coordinates [count, axes] into the numbers of rows in a tensor with these strides.
+
+    One so far out that it would wrap around, perhaps into the tensor, becomes -1.
+    """
 
     strides: tuple[int, ...]
     name = "offsets"
@@ -26,8 +33,12 @@ class Offsets(Formula):
         return TensorType(inputs[0].shape[:1], inputs[0].dtype)
 
     def element(self, m: Math, at: Coordinates, *inputs: Source) -> Scalar:
-        first, *others = (inputs[0](at[0], axis) * stride for axis, stride in enumerate(self.strides))
-        return sum(others, first)
+        offset, reach = m.constant(0, np.int32), m.constant(0, np.float32)
+        for axis, stride in enumerate(self.strides):
+            coordinate = inputs[0](at[0], axis)
+            offset = offset + coordinate * stride
+            reach = reach + m.call("abs", m.to_float(coordinate)) * m.to_float(stride)
+        return m.where(reach < SURELY_AN_INT32, offset, -1)
 
 
 class Gather(IndexMap):

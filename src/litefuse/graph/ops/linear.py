@@ -92,8 +92,10 @@ class Depthwise(Formula):
         def add_tap(tap: Scalar, total: Scalar) -> list[Scalar]:
             tap_y, tap_x = divmod(tap, self.window.size[1])
             pixel = self.window.source(y, x, tap_y, tap_x)
-            value = image(batch, *pixel, source_channel, where=m.inside(pixel, image.shape[1:3]))
-            return [total + value * weights(0, tap_y, tap_x, channel)]
+            inside = m.inside(pixel, image.shape[1:3])
+            value = image(batch, *pixel, source_channel, where=inside)
+            # LiteRT leaves the padding out, where a zero times an infinite weight would be NaN.
+            return [total + value * weights(0, tap_y, tap_x, channel, where=weights.is_finite or inside)]
 
         return m.fold(self.window.taps, [bias[0](channel) if bias else 0.0], add_tap)[0]
 

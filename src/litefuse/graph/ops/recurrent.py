@@ -9,7 +9,7 @@ import numpy as np
 
 from litefuse.graph.formula import NUMPY, Math, Scalar
 from litefuse.graph.op import Op, TensorType, require, require_rank
-from litefuse.graph.ops.elementwise import LOGISTIC, Elementwise
+from litefuse.graph.ops.elementwise import LOGISTIC, RELU, RELU6, RELU_N1_TO_1, Elementwise
 from litefuse.numeric import Array
 
 T = TypeVar("T")
@@ -17,6 +17,23 @@ Cells: TypeAlias = Sequence[Scalar]
 """A value for each of a thread's cells; in NumPy, one array for all."""
 
 NORM_EPSILON = 1e-8
+
+
+def _within(m: Math, x: Scalar, limit: float) -> Scalar:
+    """As `clip`, but NaN becomes the upper bound."""
+    return m.max(m.min(x, limit), -limit)
+
+
+_OF_CELLS = {
+    RELU: Elementwise(RELU.label, lambda m, x: m.max(x, 0.0)),
+    RELU6: Elementwise(RELU6.label, lambda m, x: m.clip(x, 0.0, 6.0)),
+    RELU_N1_TO_1: Elementwise(RELU_N1_TO_1.label, lambda m, x: m.clip(x, -1.0, 1.0)),
+}
+
+
+def cell_activation(op: Elementwise) -> Elementwise:
+    """An activation as LiteRT's recurrent operators have it: a clamp turns NaN into its lower bound."""
+    return _OF_CELLS.get(op, op)
 
 
 @dataclass(frozen=True)
@@ -92,15 +109,13 @@ class Lstm(Op):
         admit = gate(3, LOGISTIC, state) if len(sums) == 4 else each(lambda x: 1.0 - x, forget)
         state = multiply_add(forget, state, each(operator.mul, admit, gate(1, self.activation)))
         if self.cell_clip > 0:
-            state = each(lambda x: m.clip(x, -self.cell_clip, self.cell_clip), state)
+            state = each(lambda x: _within(m, x, self.cell_clip), state)
         return state, each(
             lambda emit, x: emit * self.activation.function(m, x), gate(2, LOGISTIC, state), state
         )
 
     def clip_projection(self, m: Math, value: Scalar) -> Scalar:
-        return (
-            m.clip(value, -self.projection_clip, self.projection_clip) if self.projection_clip > 0 else value
-        )
+        return _within(m, value, self.projection_clip) if self.projection_clip > 0 else value
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         given = self.by_role(inputs)

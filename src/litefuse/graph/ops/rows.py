@@ -29,6 +29,11 @@ def neutral(kind: str, dtype: DType) -> float:
     return limits.min if kind.endswith("max") else limits.max
 
 
+def initial(kind: str, dtype: DType) -> float:
+    """What a reduction starts from. The extremes pass over NaN, and so give it only if there is no number."""
+    return math.nan if kind in ("max", "min") and dtype.kind == "f" else neutral(kind, dtype)
+
+
 @dataclass(frozen=True)
 class Reduce(Op):
     """Over a run of neighbouring axes, which stay in the shape with size 1. It takes widened numbers.
@@ -60,7 +65,7 @@ class Reduce(Op):
         return [np.reshape(self._along(runs, start), shape)]
 
     def _along(self, x: Array, axis: int) -> Array:
-        worst = neutral(self.kind, x.dtype)
+        worst = initial(self.kind, x.dtype)
         result: Array
         if self.kind in SEARCHES:
             numbers = np.where(np.isnan(x), worst, x) if x.dtype.kind == "f" else x

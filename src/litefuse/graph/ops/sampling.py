@@ -23,18 +23,23 @@ class Sampling(Formula):
 
 
 def bilinear(m: Math, image: Source, at: Coordinates, y: Scalar, x: Scalar) -> Scalar:
-    """The image at a point; beyond the border it repeats its last pixels."""
-    top, left = m.call("floor", y), m.call("floor", x)
+    """The image at a point; beyond the border it repeats its last pixels.
 
-    def pixel(start: Scalar, step: int, size: int) -> Scalar:
-        return m.clip(m.to_index(start) + step, 0, size - 1)
+    The neighbours and their weights are LiteRT's, so that a NaN or infinity reaches the same points.
+    """
 
-    def row(step: int) -> Scalar:
-        line = pixel(top, step, image.shape[1])
-        first, second = (image(at[0], line, pixel(left, i, image.shape[2]), at[3]) for i in range(2))
-        return first * (1.0 - (x - left)) + second * (x - left)
+    def neighbours(position: Scalar, size: int) -> tuple[list[Scalar], Scalar]:
+        before = m.max(m.call("floor", position), 0.0)
+        pixels = [m.clip(m.to_index(each), 0, size - 1) for each in (before, m.call("ceil", position))]
+        return pixels, position - before
 
-    return row(0) * (1.0 - (y - top)) + row(1) * (y - top)
+    (lines, down), (columns, across) = neighbours(y, image.shape[1]), neighbours(x, image.shape[2])
+
+    def row(line: Scalar) -> Scalar:
+        first, second = (image(at[0], line, column, at[3]) for column in columns)
+        return first * (1.0 - across) + second * across
+
+    return row(lines[0]) * (1.0 - down) + row(lines[1]) * down
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,9 @@ class Winograd(Candidate):
             + stages.output_times[Spread(self.output_threads, self.output_lanes)]
         )
 
+    def inner_tasks(self, task: Task) -> Sequence[Task]:
+        return [_stages(task).product]
+
     def trace(self, task: Task) -> Sequence[Builder]:
         stages = _stages(task)
         return [
@@ -99,7 +102,7 @@ def _insist_on_fit(task: Task) -> None:
     if weights is None:
         raise Refusal("the weights aren't constant")
     insist(min(weights.shape[0], weights.shape[3]) >= MIN_CHANNELS, "there are too few channels")
-    insist(bool(np.isfinite(weights).all()), "the weights aren't all finite")
+    insist(filters.is_finite, "the weights aren't all finite")
     is_whole = all(np.array_equal(each, np.rint(each)) for each in weights)
     insist(not (task.op.exact_in_half or is_whole), "sums of whole numbers must stay exact")
     insist(not task.half or as_gemm(task).fits_half, "the weights overflow halves")
