@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from litefuse.backends.base import POISON, Held, Parked, Program
-from litefuse.backends.cuda.branches import places
 from litefuse.backends.cuda.dialect import CudaDialect
 from litefuse.backends.cuda.driver import check, cu, enter, entered, leave
 from litefuse.backends.cuda.exchange import DeviceArray, Exchange
-from litefuse.backends.cuda.graph import enqueue_kernel, load_function, record
+from litefuse.backends.cuda.graph import load_function
+from litefuse.backends.cuda.nodes import GraphBuilder
 from litefuse.backends.cuda.nvrtc import compile_launches
 from litefuse.backends.cuda.parked import ParkedMemory, Pool
 from litefuse.backends.cuda.resources import Resources
@@ -50,7 +50,7 @@ class CudaProgram(Program):
             arena = sized.allocate(plan.arena_bytes)
             # Pinned memory mirrors the arena's inputs and outputs, so that each direction is one copy.
             pinned, mirror = sized.pin(plan.reused_from)
-            graph = record(sized, self._stream, lambda x: self._enqueue_call(x, plan, arena, pinned))
+            graph = self._record_call(sized, plan, arena, pinned)
             sized.wait_for(self._exchange.stream)  # a call with borrowed inputs may still be running
             on_failure.pop_all()
         self._inputs = [region.within(mirror) for region in plan.inputs]
@@ -67,31 +67,30 @@ class CudaProgram(Program):
             check(cu.cuMemcpyHtoDAsync(address, dense.ctypes.data, dense.nbytes, self._stream))
             check(cu.cuStreamSynchronize(self._stream))
 
-    def _enqueue_call(self, passing: Resources, plan: Plan, arena: int, pinned: int) -> None:
-        stream = self._stream
+    def _record_call(self, resources: Resources, plan: Plan, arena: int, pinned: int) -> Any:
         inputs_end = max((region.end for region in plan.inputs), default=0)
         start = min((region.offset for region in plan.outputs), default=0)
         end = max((region.end for region in plan.outputs), default=0)
-        for first, last in [(start, end), (plan.reused_from, plan.arena_bytes)] if self._poison else []:
-            if last > first:
-                check(cu.cuMemsetD8Async(arena + first, POISON, last - first, stream))
-        if inputs_end:
-            check(cu.cuMemcpyHtoDAsync(arena, pinned, inputs_end, stream))
-        self._enqueue_kernels(passing, plan, arena, len(plan.launches))
-        if end > start:
-            check(cu.cuMemcpyDtoHAsync(pinned + start, arena + start, end - start, stream))
+        with closing(GraphBuilder(self._context)) as graph:
+            for first, last in [(start, end), (plan.reused_from, plan.arena_bytes)] if self._poison else []:
+                graph.fill(arena + first, POISON, max(0, last - first))
+            graph.upload(arena, pinned, inputs_end)
+            self._add_kernels(graph, plan, arena, len(plan.launches))
+            graph.download(pinned + start, arena + start, end - start)
+            return graph.finish(resources)
 
-    def _enqueue_kernels(self, passing: Resources, plan: Plan, arena: int, count: int) -> None:
-        for number, (launch, stream, follows_kernel) in enumerate(
-            places(passing, self._stream, plan.launches[:count])
-        ):
-            addresses = [(self._constants if x.is_constant else arena) + x.offset for x in launch.bindings]
-            enqueue_kernel(stream, launch, self._functions[number], addresses, follows_kernel)
+    def _add_kernels(self, graph: GraphBuilder, plan: Plan, arena: int, count: int) -> None:
+        launches = plan.launches[:count]
+        addresses = [
+            [(self._constants if x.is_constant else arena) + x.offset for x in launch.bindings]
+            for launch in launches
+        ]
+        graph.kernels(launches, self._functions[: len(launches)], addresses)
 
     def _record_kernels(self, resources: Resources, count: int) -> Any:
-        return record(
-            resources, self._stream, lambda x: self._enqueue_kernels(x, self.plan, self._arena, count)
-        )
+        with closing(GraphBuilder(self._context)) as graph:
+            self._add_kernels(graph, self.plan, self._arena, count)
+            return graph.finish(resources)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         for pinned, array in zip(self._inputs, inputs, strict=True):
