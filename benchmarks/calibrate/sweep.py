@@ -11,6 +11,7 @@ from collections import defaultdict
 from benchmarks.calibrate.trial import run_trial, tasks_of
 from litefuse.backends import find_device
 from litefuse.compiler.registry import candidates
+from litefuse.kernels.candidate import Block
 from litefuse.tuning.agreement import agree
 
 _shared = {}
@@ -18,6 +19,8 @@ _shared = {}
 
 def describe(task):
     """What tells one task from another, as far as speed goes."""
+    if isinstance(task.op, Block):
+        return f"{type(task.op).__name__} of {' | '.join(map(describe, task.op.parts))}"
     inputs = [(view.shape, view.cost) for view in task.inputs]
     window = getattr(task.op, "window", "")
     return f"{task.op.name} {window} {inputs} {task.shape} {task.outputs[0].cost} {task.half}"
@@ -36,7 +39,7 @@ def _sample(task, count, rng):
         ):
             by_family[candidate.name].append(candidate)
     chosen = [family[0] for family in by_family.values()]
-    for _ in range(count if task.op.name in ("conv", "fully_connected", "matmul", "mean") else count // 2):
+    for _ in range(count if len(accepted) > 40 else count // 2):
         if by_family:
             family = rng.choice(list(by_family.values()))
             chosen.append(family[int(len(family) * rng.random() ** 2.5)])

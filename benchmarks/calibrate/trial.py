@@ -17,7 +17,7 @@ def tasks_of(model, capabilities, half):
     shapes = [file.main.tensors[number].shape for number in file.main.inputs]
     graph = lower(file, [(int(batch), *shape[1:]) for shape in shapes] if batch else shapes)
     rewrite(graph)
-    tasks = [piece.task for piece in with_parts(fuse(graph, capabilities, half)[0]) if not piece.parts]
+    tasks = [piece.task for piece in with_parts(fuse(graph, capabilities, half)[0])]
     return [*tasks, *(inner for task in tasks for inner in _inner_tasks(task))]
 
 

@@ -31,6 +31,10 @@ def inverted_residual(g, channels=48, size=(9, 10)):
     return conv(depthwise(conv(x, channels, activation="RELU6"), activation="RELU6"), 8) + x
 
 
+def separable(g):
+    return conv(depthwise(g.input((1, 9, 10, 12)), kernel=5, activation="RELU6"), 20)
+
+
 def gate(g):
     return conv(conv(mean(g.input((1, 9, 10, 24)), [1, 2]), 6, activation="RELU"), 24).op("LOGISTIC")
 
@@ -53,6 +57,7 @@ def blocks_of(model, capabilities=HOPPER, half=True):
 KINDS = {
     attention: "Attention",
     inverted_residual: "InvertedResidual",
+    separable: "FilterAndProject",
     gate: "SqueezeAndExcite",
     norm_and_dense: "NormAndProduct",
 }
@@ -60,9 +65,10 @@ KINDS = {
 
 @pytest.mark.parametrize("model", KINDS)
 def test_a_chain_is_a_block_only_where_the_device_has_its_kernel(model):
-    assert blocks_of(model) == [KINDS[model]]
+    assert blocks_of(model) == blocks_of(model, half=False) == [KINDS[model]]
     portable = [KINDS[gate]] if model is gate else []
-    assert blocks_of(model, half=False) == blocks_of(model, Capabilities()) == portable
+    slow_at_floats = dataclasses.replace(HOPPER, float_mma=False)
+    assert blocks_of(model, slow_at_floats, half=False) == blocks_of(model, Capabilities()) == portable
 
 
 def test_a_block_must_fit_the_devices_bindings():

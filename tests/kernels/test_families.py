@@ -22,6 +22,8 @@ class Setup:
     has: tuple = ()  # the capabilities that some families need
 
     def suits(self, family):
+        if family.floats_too and "float_mma" in self.has:
+            return True
         return (self.tensor_cores or not family.tensor_cores) and family.needs in (None, *self.has)
 
 
@@ -79,7 +81,10 @@ SETUPS = [
 )
 def test_forced_family(setup, family):
     inner = setup.target.device()
-    if (family.tensor_cores and not inner.capabilities.mma) or not family.suits(inner.capabilities):
+    needs = "mma" if setup.tensor_cores else "float_mma"
+    if (family.tensor_cores and not getattr(inner.capabilities, needs)) or not family.suits(
+        inner.capabilities
+    ):
         pytest.skip("needs a GPU with such tensor cores")
     cases = [case for case in family.cases if setup.target.takes(case)]
     first = SETUPS.index(setup)  # so that setups with few draws don't all take the same cases

@@ -122,6 +122,20 @@ def norm_and_dense(g, shape, units):
     return product + g.input(product.shape)
 
 
+@cases.each(
+    {
+        "inlined": args(shape=(2, 9, 7, 16), outputs=16),
+        "5x5_wide": args(shape=(1, 6, 6, 136), outputs=72, kernel=5),
+        "strided_odd": args(shape=(1, 13, 18, 42), outputs=13, stride=2),
+        "dilated": args(shape=(1, 11, 12, 20), outputs=40, dilation=2, padding="VALID"),
+    }
+)
+def filter_and_project(g, shape, outputs, **window):
+    x = g.input(shape)
+    projected = conv(depthwise(x, **window).op("HARD_SWISH"), outputs)
+    return (projected + x).op("RELU") if projected.shape == x.shape else projected
+
+
 def variants(name):
     return [case.name for case in cases if case.name.startswith(f"{name}-")]
 
@@ -149,6 +163,7 @@ class Family:
     name: str
     case_names: list[str]  # the family accepts a task of each
     tensor_cores: bool = False
+    floats_too: bool = False  # it runs in fp32 as well, where the tensor cores take floats
     needs: str | None = None  # a further capability
 
     def suits(self, capabilities):
@@ -180,15 +195,17 @@ FAMILIES = [
         "winograd",
         ["odd_3x3_conv_with_followers", "unpadded_3x3_conv_into_concat", "unevenly_padded_3x3_conv"],
     ),
-    Family("fused attention", variants("attention_block"), tensor_cores=True),
+    Family("fused attention", variants("attention_block"), tensor_cores=True, floats_too=True),
     Family(
         "fused inverted residual",
         variants("expand_and_filter") + variants("whole_inverted_residual"),
         tensor_cores=True,
+        floats_too=True,
     ),
+    Family("fused separable", variants("filter_and_project"), tensor_cores=True, floats_too=True),
     Family("unfused", ["convs_that_compute_their_inputs"]),
     Family("fused excite", variants("excite_gate")),
-    Family("fused norm product", variants("norm_and_dense"), tensor_cores=True),
+    Family("fused norm product", variants("norm_and_dense"), tensor_cores=True, floats_too=True),
     Family("pointwise", ["depthwise-3x3_strided", "depthwise-multiplier", "upsample_and_add"]),
     Family("aligned concat", ["concat-channels_aligned"]),
     Family("general concat", ["concat-channels_odd"]),

@@ -85,12 +85,15 @@ class _Sketch:
         }
 
     def add_tensor_core_blocks(self) -> None:
-        apply, tensor = self.graph.apply, self.input
+        apply, tensor, image = self.graph.apply, self.input, self.input(1, 6, 5, 8)
         scores = apply(Softmax(1.0), apply(MatMul(), tensor(20, 16), tensor(16, 40)))
-        filtered = apply(Depthwise(_WINDOW), self._dense(tensor(1, 6, 5, 8), 24), self.weights(1, 3, 3, 24))
+        filtered = apply(Depthwise(_WINDOW), self._dense(image, 24), self.weights(1, 3, 3, 24))
         self.outputs |= {
             "attention": apply(MatMul(), scores, tensor(40, 16)),
             "inverted residual": self._dense(filtered, 8),
+            "separable convolution": self._dense(
+                apply(Depthwise(_WINDOW), image, self.weights(1, 3, 3, 8)), 8
+            ),
             "layer norm and product": self._dense(apply(LayerNorm(1e-5), tensor(1, 1, 20, 64)), 16),
         }
 

@@ -15,7 +15,8 @@ from litefuse.graph.ops.rows import Reduce, RowNorm
 from litefuse.kernels.blocks.attention import Attention, FusedAttention
 from litefuse.kernels.blocks.excite import FusedExcite, SqueezeAndExcite
 from litefuse.kernels.blocks.inverted.kernel import FusedInvertedResidual
-from litefuse.kernels.blocks.inverted.shapes import ExpandAndFilter, InvertedResidual
+from litefuse.kernels.blocks.inverted.separable import FusedSeparable
+from litefuse.kernels.blocks.inverted.shapes import ExpandAndFilter, FilterAndProject, InvertedResidual
 from litefuse.kernels.blocks.norm_product import FusedNormProduct, NormAndProduct
 from litefuse.kernels.blocks.parts import parts_of
 from litefuse.kernels.candidate import Candidate, Refusal, Task
@@ -47,7 +48,7 @@ class Apart(Candidate):
 
 
 FAMILIES: dict[type, list[type[Candidate]]] = {
-    Conv: [*PRODUCTS, Winograd, Unfused],
+    Conv: [*PRODUCTS, Winograd, FusedSeparable, Unfused],
     MatMul: PRODUCTS,
     Reduce: [TeamReduce],
     RowNorm: [TeamRowNorm],
@@ -59,6 +60,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     NormAndProduct: [Apart, FusedNormProduct],
     ExpandAndFilter: [Apart, FusedInvertedResidual],
     InvertedResidual: [Apart, FusedInvertedResidual],
+    FilterAndProject: [Apart, FusedSeparable],
 }
 """An operator has the families of its own class, or else of its nearest base."""
 

@@ -17,18 +17,10 @@ import numpy as np
 from litefuse.graph.ops.linear import MatMul
 from litefuse.graph.ops.rows import Softmax
 from litefuse.kernels.blocks.parts import Intercepted, is_result, parts_of
-from litefuse.kernels.blocks.products import (
-    block_microseconds,
-    fits,
-    joined,
-    lines,
-    multiply,
-    own_depths,
-    paired,
-)
+from litefuse.kernels.blocks.products import fits, joined, lines, own_depths, product_counts
 from litefuse.kernels.candidate import Block, Candidate, Task, insist
-from litefuse.kernels.cost import Work
-from litefuse.kernels.gemm.mma_direct import insist_on_tensor_cores
+from litefuse.kernels.cost import Work, microseconds
+from litefuse.kernels.gemm.operands import multiply, operands_for
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.gemm.tile import Sum, Tile, exchange_bytes
 from litefuse.kernels.sinks import operands_of
@@ -79,7 +71,7 @@ class FusedAttention(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterator[FusedAttention]:
         first, _, last = parts_of(task)
-        scores, mix = insist_on_tensor_cores(first), insist_on_tensor_cores(last)
+        scores, mix = map(operands_for(first).insist_on, (first, last))
         insist(is_fixed(as_gemm(first).k), "it assumes a fixed depth")
         insist(0 < scores.k <= MAX_DEPTH, "the heads are too deep for the registers")
         widths = {min(n, round_up(mix.n, 8)) for n in (32, 64, 128)}
@@ -94,36 +86,36 @@ class FusedAttention(Candidate):
     def work(self, task: Task) -> Work:
         first, _, last = parts_of(task)
         scores, mix = as_gemm(first).today, as_gemm(last).today
-        turns, depth, rows = (
-            ceil_div(scores.n, self.keys * self.split),
-            round_up(scores.k, 16),
-            16 * self.warps,
-        )
-        loads = self.keys * (depth * first.inputs[1].cost + self.columns * last.inputs[1].cost) / 256
-        products = self.keys * (depth + self.columns) / 128
-        each_turn = 40 + 4 * loads + products + self.keys * (self.columns / 20 + 4 + first.outputs[0].cost)
+        kind, rows, turns = operands_for(first), 16 * self.warps, ceil_div(scores.n, self.keys * self.split)
+        depth, size = round_up(scores.k, kind.step), kind.dtype.itemsize
+        loads = self.keys * (depth * first.inputs[1].cost + self.columns * last.inputs[1].cost) * size / 512
+        products, multiplying = product_counts(kind, 1, self.keys / 8, depth + self.columns)
+        each_turn = 40 + 4 * loads + multiplying + self.keys * (self.columns / 20 + 4 + first.outputs[0].cost)
         ending = 100 + self.columns * (1 + last.outputs[0].cost / self.split) + 12 * self.split
         return Work(
             groups=mix.batch * ceil_div(mix.m, rows) * ceil_div(mix.n, self.columns),
             threads=WARP * self.warps * self.split,
-            registers=depth / 4 + self.columns / 2 + self.keys * (depth + self.columns + 32) / 64,
+            registers=(
+                self.columns + self.keys + size * (depth / 4 + self.keys * (depth + self.columns) / 64)
+            )
+            / 2,
             round_trips=4 * turns,  # a turn's loads start only when the last turn has ended
             loads=turns * loads + depth / 16 + self.columns / 4,
             instructions=turns * each_turn + ending,
             code=each_turn + ending,
-            group_bytes=2 * (rows * depth + scores.n * (depth + self.columns)),
+            group_bytes=size * (rows * depth + scores.n * (depth + self.columns)),
             products=turns * products,
             barriers=2 * (self.split > 1),
             shared_bytes=exchange_bytes(rows, self.columns, self.split) + 8 * rows * self.split,
         )
 
     def estimate(self, task: Task) -> float:
-        return block_microseconds(self.work(task), task.capabilities)
+        return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, (first, softmax, last) = Builder(task.capabilities), parts_of(task)
         assert isinstance(softmax.op, Softmax)
-        inner, beta = Intercepted(first), softmax.op.beta
+        inner, beta, kind = Intercepted(first), softmax.op.beta, operands_for(first)
         scores, mix = as_gemm(inner.task), as_gemm(last)
         tile = Tile(k, mix, WARP * self.warps * self.split, 16 * self.warps, self.columns, self.split)
         share, warp, line, quarter = k.unravel(k.thread, (self.split, self.warps, 8, 4))
@@ -139,16 +131,20 @@ class FusedAttention(Candidate):
             for j, variable in enumerate(state.sums)
         ]
         k.prefetch(tile.hold(places, share))
-        depths = own_depths(k, scores.k)
-        queries = lines(k, lambda row, depth: scores.a(k, tile.batch, tile.top + row, depth), rows, depths)
+        depths = own_depths(k, kind, scores.k)
+        queries = lines(
+            k, kind, lambda row, depth: scores.a(k, tile.batch, tile.top + row, depth), rows, depths
+        )
         k.start_loads(joined(queries))
 
         for turn in k.range(ceil_div(scores.n, self.keys * self.split)):
             starts = [(turn * self.split + share) * self.keys + j for j in range(0, self.keys, 8)]
             own = [start + quarter * 2 + odd for start in starts for odd in range(2)]
             columns = [tile.left + line * run + j for j in range(run)]
-            keys = lines(k, lambda n, d: key_at(k, tile.batch, n, d), [n + line for n in starts], depths)
-            values = lines(k, lambda n, d: value_at(k, tile.batch, n, d), columns, own)
+            keys = lines(
+                k, kind, lambda n, d: key_at(k, tile.batch, n, d), [n + line for n in starts], depths
+            )
+            values = lines(k, kind, lambda n, d: value_at(k, tile.batch, n, d), columns, own)
             slots = [[scores.slot(k, tile.batch, tile.top + row, key) for key in own] for row in rows]
             k.start_loads([*joined(keys, values), *operands_of(slots[0] + slots[1])])
             dots = [[k.variable(0.0) for _ in range(4)] for _ in starts]
@@ -160,7 +156,7 @@ class FusedAttention(Candidate):
                     k.select(key < scores.n, inner.through(slot, dot) * beta, -math.inf)
                     for key, slot, dot in zip(own, slots[i], raw, strict=True)
                 ]
-                powers.append(paired(k, state.admit(logits)))
+                powers.append(kind.registers(k, state.admit(logits)))
             multiply(k, [sums], powers, values)
 
         self._normalise(k, states, rows, share)

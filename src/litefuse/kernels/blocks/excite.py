@@ -17,7 +17,7 @@ import numpy as np
 
 from litefuse.graph.ops.rows import Reduce
 from litefuse.kernels.blocks.parts import Intercepted, is_pointwise, is_result, parts_of
-from litefuse.kernels.blocks.products import DOUBT, fits
+from litefuse.kernels.blocks.products import fits
 from litefuse.kernels.candidate import Block, Candidate, Task, insist
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.problem import as_gemm
@@ -32,6 +32,8 @@ from litefuse.sizes import common_divisor, is_fixed, today
 IN_FLIGHT = 8
 MAX_HIDDEN = 512
 MAX_PARTIALS = 128
+DOUBT = 1.05
+"""A close call goes to the separate kernels, whose estimates are fitted to timings."""
 
 
 class SqueezeAndExcite(Block):

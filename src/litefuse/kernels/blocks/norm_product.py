@@ -13,20 +13,11 @@ from itertools import product
 
 from litefuse.graph.ops.rows import LayerNorm
 from litefuse.kernels.blocks.parts import Intercepted, is_pointwise, is_result, parts_of
-from litefuse.kernels.blocks.products import (
-    TURN,
-    block_microseconds,
-    fits,
-    joined,
-    lines,
-    multiply,
-    own_depths,
-    paired,
-)
+from litefuse.kernels.blocks.products import fits, joined, lines, own_depths, product_counts
 from litefuse.kernels.candidate import Block, Candidate, Task, insist
-from litefuse.kernels.cost import Work
+from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.fragments import WarpTile
-from litefuse.kernels.gemm.mma_direct import insist_on_tensor_cores
+from litefuse.kernels.gemm.operands import multiply, operands_for
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.gemm.tile import Tile, exchange_bytes
 from litefuse.kernels.sinks import operands_of
@@ -65,9 +56,10 @@ class FusedNormProduct(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterator[FusedNormProduct]:
         dense = parts_of(task)[1]
-        gemm = insist_on_tensor_cores(dense)
+        kind = operands_for(dense)
+        gemm = kind.insist_on(dense)
         insist(is_fixed(as_gemm(dense).k), "it assumes a fixed depth")
-        steps, down, across = ceil_div(gemm.k, TURN), ceil_div(gemm.m, 16), ceil_div(gemm.n, 8)
+        steps, down, across = ceil_div(gemm.k, kind.turn), ceil_div(gemm.m, 16), ceil_div(gemm.n, 8)
         widths = {ceil_div(across, ceil_div(across, n)) for n in (1, 2, 4, 6, 8, 12, 16)}
         splits = {ceil_div(steps, ceil_div(steps, n)) for n in (1, 2, 4, 8, 16)}
         for rows, columns, warps, split in product((1, 2), sorted(widths), (1, 2, 4), sorted(splits)):
@@ -77,32 +69,36 @@ class FusedNormProduct(Candidate):
 
     def _depth(self, task: Task) -> int:
         """Of one warp."""
-        return TURN * ceil_div(as_gemm(parts_of(task)[1]).k, TURN * self.split)
+        dense = parts_of(task)[1]
+        turn = operands_for(dense).turn
+        return turn * ceil_div(as_gemm(dense).k, turn * self.split)
 
     def work(self, task: Task) -> Work:
         norm, dense = parts_of(task)
         gemm, depth, threads = as_gemm(dense).today, self._depth(task), WARP * self.warps * self.split
         rows, columns = 16 * self.rows * self.warps, 8 * self.columns
         held, sums, cost = self.rows * depth / 2, 4 * self.rows * self.columns, max(1, norm.inputs[0].cost)
-        products, links = self.rows * self.columns * depth / 16, norm.outputs[0].cost - 1
-        instructions = 60 + held * (5 + cost + links / 2) + self.rows * 8 * (4 + self.split) + products
+        kind, links = operands_for(dense), norm.outputs[0].cost - 1
+        products, multiplying = product_counts(kind, self.rows, self.columns, depth)
+        instructions = 60 + held * (5 + cost + links / 2) + self.rows * 8 * (4 + self.split) + multiplying
         instructions += sums * (2 + 2 * dense.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
         return Work(
             groups=ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns),
             threads=threads,
-            registers=max(held * cost + links * depth / 8, held / 2 + sums) + self.columns * depth / 8,
+            registers=max(held * cost + links * depth / 8, held / kind.packed + sums)
+            + self.columns * depth / kind.vector,
             round_trips=1,
-            loads=held * cost / 4 + self.columns * depth / TURN + sums / 4 / self.split,
+            loads=held * cost * 2 / kind.vector + self.columns * depth / kind.turn + sums / 4 / self.split,
             instructions=instructions,
             code=instructions,
-            group_bytes=2 * gemm.k * (min(rows, gemm.m) + columns),
+            group_bytes=kind.dtype.itemsize * gemm.k * (min(rows, gemm.m) + columns),
             products=products,
             barriers=3 * (self.split > 1),
             shared_bytes=exchange_bytes(rows, columns, self.split) + 16 * self.rows * threads,
         )
 
     def estimate(self, task: Task) -> float:
-        return block_microseconds(self.work(task), task.capabilities)
+        return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, (norm, dense) = Builder(task.capabilities), parts_of(task)
@@ -110,19 +106,14 @@ class FusedNormProduct(Candidate):
         gemm, inner, threads = as_gemm(dense), Intercepted(norm), WARP * self.warps * self.split
         tile = Tile(k, gemm, threads, 16 * self.rows * self.warps, 8 * self.columns, self.split)
         share, warp, line, _ = k.unravel(k.thread, (self.split, self.warps, 8, 4))
-        top, fragments, shape = (
-            warp * (16 * self.rows),
-            WarpTile(k, self.rows, self.columns),
-            (gemm.m, gemm.k),
-        )
+        kind, top, shape = operands_for(dense), warp * (16 * self.rows), (gemm.m, gemm.k)
+        fragments = WarpTile(k, self.rows, self.columns, dense.storage.itemsize)
         rows = [k.min(tile.top + top + i * 8 + line, gemm.m - 1) for i in range(2 * self.rows)]
         columns = [tile.left + fragments.column(j * 8 + line) for j in range(self.columns)]
-        depths, weight = (
-            own_depths(k, self._depth(task), share * self._depth(task)),
-            gemm.b(8 * fragments.joined, TURN),
-        )
+        depths = own_depths(k, kind, self._depth(task), share * self._depth(task))
+        weight = gemm.b(8 * fragments.joined, kind.turn)
 
-        b = lines(k, lambda column, depth: weight(k, tile.batch, column, depth), columns, depths)
+        b = lines(k, kind, lambda column, depth: weight(k, tile.batch, column, depth), columns, depths)
         held = [[norm.inputs[0].at(k, shape, (row, d), d < gemm.k) for d in depths] for row in rows]
         slots = [[inner.task.outputs[0].slot(k, shape, (row, d), d < gemm.k) for d in depths] for row in rows]
         needs = [
@@ -145,9 +136,8 @@ class FusedNormProduct(Candidate):
         a = []
         for row, own, variance in zip(centred, slots, variances, strict=True):
             scale = k.call("rsqrt", variance + norm.op.epsilon)
-            a.append(
-                paired(k, within([inner.through(slot, x * scale) for slot, x in zip(own, row, strict=True)]))
-            )
+            normed = [inner.through(slot, x * scale) for slot, x in zip(own, row, strict=True)]
+            a.append(kind.registers(k, within(normed)))
         multiply(k, fragments.sums, a, b)
         tile.write()
         return [k]

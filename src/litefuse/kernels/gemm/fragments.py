@@ -10,12 +10,12 @@ class WarpTile:
     """`rows` × `columns` fragments of 16×8 sums.
 
     A thread gets two columns of each fragment. We deal the tile's columns out to the fragments so that
-    those of up to four fragments are neighbours, which the thread then writes as one vector.
+    those of several fragments are neighbours, which the thread then writes as one vector.
     """
 
-    def __init__(self, k: Builder, rows: int, columns: int) -> None:
+    def __init__(self, k: Builder, rows: int, columns: int, itemsize: int) -> None:
         self._k = k
-        self.joined = math.gcd(columns, 4)
+        self.joined = math.gcd(columns, 8 // itemsize)
         self.sums: list[list[list[Variable]]] = [
             [[k.variable(0.0) for _ in range(4)] for _ in range(columns)] for _ in range(rows)
         ]

@@ -11,32 +11,18 @@ from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar
 
-from litefuse.kernels.candidate import Candidate, Task, insist
+from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.fragments import WarpTile
+from litefuse.kernels.gemm.operands import FLOATS, HALVES, Operands, multiply
 from litefuse.kernels.gemm.pipeline import through_registers
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.gemm.tile import Tile, exchange_bytes
-from litefuse.lang import Builder, Expr, Type
+from litefuse.lang import Builder, Expr
 from litefuse.lang.ir import WARP
 from litefuse.numeric import ceil_div, even_share
 
 FETCH_REGISTERS = 112
-
-
-def insist_on_tensor_cores(task: Task) -> Gemm:
-    insist(task.capabilities.mma, "the device has no tensor cores")
-    gemm = as_gemm(task).today
-    insist(gemm.may_round, "tensor cores round their inputs to halves")
-    insist(gemm.fits_half, "the weights overflow halves")
-    return gemm
-
-
-def insist_on_float_products(task: Task) -> Gemm:
-    insist(task.capabilities.float_mma, "the device's tensor cores are too slow at floats, or it has none")
-    gemm = as_gemm(task).today
-    insist(not gemm.may_round, "halves will do")
-    return gemm
 
 
 @dataclass(frozen=True)
@@ -49,18 +35,16 @@ class DirectMma(Candidate):
     split: int
     """Warps along the depth."""
     name = "direct mma"
-    packed: ClassVar[int] = 2
-    """Depths in one register."""
-    insist_on_fit = staticmethod(insist_on_tensor_cores)
+    kind: ClassVar[Operands] = HALVES
 
     @classmethod
     def _run(cls, gemm: Gemm) -> int:
         """Depths of one thread in one turn; four threads share a row."""
-        return 4 * cls.packed if gemm.k > 8 * cls.packed else 2 * cls.packed if gemm.k > 8 else 2
+        return cls.kind.vector if gemm.k > cls.kind.step else 4 if gemm.k > 8 else 2
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[DirectMma]:
-        gemm = cls.insist_on_fit(task)
+        gemm = cls.kind.insist_on(task)
         steps, down, across = ceil_div(gemm.k, 4 * cls._run(gemm)), ceil_div(gemm.m, 16), ceil_div(gemm.n, 8)
         # Only the least size that reaches each count of tiles, or of turns.
         widths = {ceil_div(across, ceil_div(across, n)) for n in (1, 2, 3, 4, 6, 8, 12, 16)} | {1, 2, 4, 8}
@@ -82,8 +66,8 @@ class DirectMma(Candidate):
     def _turns(self, gemm: Gemm) -> tuple[int, int, float]:
         """How many turns there are, how many are in flight, and the registers that one takes."""
         turns = ceil_div(gemm.k, 4 * self._run(gemm) * self.split)
-        spread = 1 if gemm.a_run >= 2 else self.packed
-        registers = (2 * self.rows * gemm.a_cost * spread + self.columns) * self._run(gemm) / self.packed
+        spread = 1 if gemm.a_run >= 2 else self.kind.packed
+        registers = (2 * self.rows * gemm.a_cost * spread + self.columns) * self._run(gemm) / self.kind.packed
         budget = min(FETCH_REGISTERS, 2048 // (self.warps * self.split) - 40 - 4 * self.rows * self.columns)
         budget -= self._spare_registers
         return turns, even_share(turns, max(1, int(budget // registers))), registers
@@ -91,7 +75,7 @@ class DirectMma(Candidate):
     @property
     def _spare_registers(self) -> int:
         """What a product needs beyond its operands and sums."""
-        return 0
+        return 0 if self.kind is HALVES else 8 * self.rows + 12
 
     def work(self, task: Task) -> Work:
         gemm = as_gemm(task).today
@@ -99,7 +83,7 @@ class DirectMma(Candidate):
         run, rows, columns = self._run(gemm), 16 * self.rows * self.warps, 8 * self.columns
         a_loads = min(2 * self.rows, gemm.m) * gemm.a_cost * run / min(run, gemm.a_run)
         b_loads = self.columns * (1 if gemm.weights is not None else 4)
-        products = self.rows * self.columns * ceil_div(run, 2 * self.packed)
+        products = self.rows * self.columns * ceil_div(run, 2 * self.kind.packed)
         a_extra = (6 if gemm.taps > 1 else 1) + (1.5 * run if gemm.a_cost > 1 else 0)
         each_turn = a_loads * (1 + a_extra) + b_loads + products
         sums = 4 * self.rows * self.columns
@@ -113,7 +97,7 @@ class DirectMma(Candidate):
             loads=turns * (2 * a_loads + b_loads) + sums / 4 / self.split,
             instructions=turns * each_turn + ending,
             code=min(turns, 2 * ahead) * each_turn + ending,
-            group_bytes=4 / self.packed * gemm.k * lines,
+            group_bytes=self.kind.dtype.itemsize * gemm.k * lines,
             products=turns * products,
             barriers=self.split > 1,
             shared_bytes=exchange_bytes(rows, columns, self.split),
@@ -130,7 +114,7 @@ class DirectMma(Candidate):
         )
         share, warp, line, quarter = k.unravel(k.thread, (self.split, self.warps, 8, 4))
         top = warp * (16 * self.rows)
-        fragments = WarpTile(k, self.rows, self.columns)
+        fragments = WarpTile(k, self.rows, self.columns, task.storage.itemsize)
         b = gemm.b(8 * fragments.joined, 4 * run)
 
         def fetch(turn: Expr) -> list[Expr]:
@@ -141,45 +125,20 @@ class DirectMma(Candidate):
             rows = [tile.top + top + i * 8 + line for i in range(2 * self.rows)]
             values = [b(k, tile.batch, column, depth) for column in columns for depth in depths]
             values += [gemm.a(k, tile.batch, row, depth) for row in rows for depth in depths]
-            return self._registers(k, values)
+            return self.kind.registers(k, values)
 
-        def multiply(fetched: list[Expr]) -> None:
-            count = run // self.packed
+        def add_products(fetched: list[Expr]) -> None:
+            count = run // self.kind.packed
             lines = [fetched[i : i + count] for i in range(0, len(fetched), count)]
-            self._multiply(k, fragments, lines[self.columns :], lines[: self.columns])
+            multiply(k, fragments.sums, lines[self.columns :], lines[: self.columns])
 
         turns, ahead = ceil_div(gemm.k, 4 * run * self.split), self._turns(gemm.today)[1]
         early = tile.hold(fragments.places(top, k.value(0)), share)
-        through_registers(k, turns, ahead, fetch, multiply, early)
+        through_registers(k, turns, ahead, fetch, add_products, early)
         tile.write()
         return [k]
-
-    def _registers(self, k: Builder, values: list[Expr]) -> list[Expr]:
-        return [k.halves(*values[i : i + 2]) for i in range(0, len(values), 2)]
-
-    def _multiply(self, k: Builder, fragments: WarpTile, a: list[list[Expr]], b: list[list[Expr]]) -> None:
-        """Both come as the registers of each of the thread's lines."""
-        count, zero = len(a[0]), k.pool.constant(0, Type.HALVES)
-        for p, i in product(range(0, count, 2), range(self.rows)):
-            upper, lower = [*a[2 * i], zero], [*a[2 * i + 1], zero]
-            for j, sums in enumerate(fragments.sums[i]):
-                k.mma(sums, [upper[p], lower[p], upper[p + 1], lower[p + 1]], [*b[j], zero][p : p + 2])
 
 
 class DirectFloatMma(DirectMma):
     name = "direct float mma"
-    packed = 1
-    insist_on_fit = staticmethod(insist_on_float_products)
-
-    @property
-    def _spare_registers(self) -> int:
-        return 8 * self.rows + 12
-
-    def _registers(self, k: Builder, values: list[Expr]) -> list[Expr]:
-        return values
-
-    def _multiply(self, k: Builder, fragments: WarpTile, a: list[list[Expr]], b: list[list[Expr]]) -> None:
-        for i, row in enumerate(fragments.sums):
-            interleaved = [x for pair in zip(a[2 * i], a[2 * i + 1], strict=True) for x in pair]
-            for sums, column in zip(row, b, strict=True):
-                k.mma(sums, interleaved, column)
+    kind = FLOATS

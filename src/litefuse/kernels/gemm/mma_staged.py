@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
 from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.fragments import WarpTile
-from litefuse.kernels.gemm.mma_direct import insist_on_float_products, insist_on_tensor_cores
+from litefuse.kernels.gemm.operands import FLOAT_STEPS, FLOATS, HALVES, Operands
 from litefuse.kernels.gemm.pipeline import Piece, through_shared
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.gemm.tile import Tile, exchange_bytes
@@ -20,9 +18,6 @@ from litefuse.lang import Builder, Expr
 from litefuse.lang.ir import WARP, Lines
 from litefuse.numeric import DType, ceil_div
 from litefuse.sizes import is_fixed
-
-FLOAT_STEPS = 4
-"""Of floats, in one product: each product ends with additions, and each step takes registers."""
 
 
 class SwizzledStages:
@@ -66,9 +61,9 @@ class Ring(NamedTuple):
     inputs: Callable[[Expr, Expr], list[Piece]]
 
 
-def insist_on_staging(task: Task, packed: int = 2) -> Gemm:
-    gemm = insist_on_tensor_cores(task) if packed == 2 else insist_on_float_products(task)
-    insist(gemm.k > 16 * packed and gemm.m > 16 and gemm.n > 16, "the product is too small to stage")
+def insist_on_staging(task: Task, kind: Operands) -> Gemm:
+    gemm = kind.insist_on(task)
+    insist(gemm.k > kind.turn and gemm.m > 16 and gemm.n > 16, "the product is too small to stage")
     insist(is_fixed(as_gemm(task).k), "it assumes a fixed depth")
     insist(gemm.a_cost <= 2, "the input is costly to compute")
     return gemm
@@ -86,8 +81,7 @@ class StagedMma(Candidate):
     split: int
     stages: int
     name = "staged mma"
-    packed: ClassVar[int] = 2
-    """Depths in one register."""
+    kind: ClassVar[Operands] = HALVES
     # Rows, columns, and the warps down, across and along the depth.
     shapes: ClassVar[Sequence[tuple[int, int, int, int, int]]] = [
         (128, 128, 2, 4, 1), (128, 64, 4, 2, 1), (128, 64, 2, 2, 1), (64, 128, 2, 4, 1),
@@ -97,10 +91,10 @@ class StagedMma(Candidate):
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[StagedMma]:
-        gemm = insist_on_staging(task, cls.packed)
+        gemm = insist_on_staging(task, cls.kind)
         for (rows, columns, down, across, split), depth in product(cls.shapes, (32, 64, 128)):
             threads, turns = WARP * down * across * split, ceil_div(gemm.k, depth)
-            chunks = depth // (4 * cls.packed)
+            chunks = depth // cls.kind.vector
             if depth < 16 * split or min(rows, columns) * chunks < threads or depth >= 2 * gemm.k:
                 continue
             for stages in {min(n, turns + 1) for n in (3, 5)} if task.capabilities.async_copy else {2}:
@@ -121,14 +115,14 @@ class StagedMma(Candidate):
     @property
     def _steps(self) -> int:
         """A warp's products along one stage."""
-        return self.depth // (8 * self.packed) // self.split
+        return self.depth // self.kind.step // self.split
 
     def work(self, task: Task) -> Work:
         gemm = as_gemm(task).today
         turns = ceil_div(gemm.k, self.depth)
         rows, columns = self.rows // self.warps_down // 16, self.columns // self.warps_across // 8
-        steps, sums, size = self._steps, 4 * rows * columns, 4 // self.packed
-        copies = staging_loads(gemm, self.rows, self.columns, 16 // size) * self.depth / self._threads
+        steps, sums, size = self._steps, 4 * rows * columns, self.kind.dtype.itemsize
+        copies = staging_loads(gemm, self.rows, self.columns, self.kind.vector) * self.depth / self._threads
         reads = steps * (rows + columns / 2)
         each_turn = 10 + copies * (6 if gemm.taps > 1 else 3) + reads + steps * rows * columns
         ending = 60 + sums * (2 + 2 * task.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
@@ -156,10 +150,9 @@ class StagedMma(Candidate):
         share, down, across, _ = k.unravel(k.thread, (self.split, self.warps_down, self.warps_across, WARP))
         height, width = self.rows // self.warps_down, self.columns // self.warps_across
         top, left = down * height, across * width
-        fragments = WarpTile(k, height // 16, width // 8)
-        dtype = np.dtype(np.float16 if self.packed == 2 else np.float32)
-        a_stages = SwizzledStages(k, dtype, self.stages, self.rows, self.depth)
-        b_stages = SwizzledStages(k, dtype, self.stages, self.columns, self.depth)
+        fragments = WarpTile(k, height // 16, width // 8, task.storage.itemsize)
+        a_stages = SwizzledStages(k, self.kind.dtype, self.stages, self.rows, self.depth)
+        b_stages = SwizzledStages(k, self.kind.dtype, self.stages, self.columns, self.depth)
         b = gemm.b(self.columns, self.depth)
 
         def weights(stage: Expr, turn: Expr) -> list[Piece]:
@@ -194,7 +187,7 @@ class StagedMma(Candidate):
     ) -> None:
         """`corner` is the warp's place in the tile, and `chunks` where its steps start."""
         (top, left), lane = corner, k.thread % WARP
-        together = 1 if self.packed == 2 else FLOAT_STEPS
+        together = 1 if self.kind is HALVES else FLOAT_STEPS
 
         def multiply(stage: Expr) -> None:
             def load(stages: SwizzledStages, line: Expr, chunks: list[Expr]) -> list[list[Expr]]:
@@ -219,7 +212,7 @@ class StagedMma(Candidate):
 
 class StagedFloatMma(StagedMma):
     name = "staged float mma"
-    packed = 1
+    kind = FLOATS
     shapes = (
         (128, 64, 4, 2, 1), (64, 128, 2, 4, 1), (128, 32, 4, 1, 1), (128, 32, 4, 1, 2), (64, 64, 2, 2, 1),
         (64, 64, 2, 2, 2), (64, 32, 2, 1, 2), (64, 32, 2, 1, 4), (32, 64, 1, 2, 2),

@@ -26,7 +26,7 @@ class WarpgroupMma(StagedMma):
     @classmethod
     def propose(cls, task: Task) -> Iterator[WarpgroupMma]:
         insist(task.capabilities.warpgroup_mma, "the device has no warpgroup products")
-        gemm = insist_on_staging(task)
+        gemm = insist_on_staging(task, cls.kind)
         for (rows, columns, split), depth in product(SHAPES, (64, 128)):
             if rows >= 2 * gemm.m or columns >= 2 * gemm.n or (depth > 64 and (gemm.k < 512 or rows > 64)):
                 continue

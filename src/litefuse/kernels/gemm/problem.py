@@ -70,7 +70,7 @@ class Gemm(ABC):
         weights = self.weights
         return self.may_round and (weights is None or not max(weights.max(), -weights.min()) > HALF_MAX)
 
-    @property
+    @functools.cached_property
     def a_cost(self) -> int:
         return max(1, self.task.inputs[0].cost)
 

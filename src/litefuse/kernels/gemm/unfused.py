@@ -1,6 +1,6 @@
 """A convolution whose input was to be computed inside it, as two kernels after all.
 
-The compiler inlines a producer by a rule of thumb. This family lets the tuner overrule that.
+The compiler inlines a producer by a rule of thumb. This family lets estimates, or the tuner, overrule that.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from litefuse.kernels.views import Computed, Memory, Reshaped
 from litefuse.lang import Builder
 
 PRODUCERS_OFFERED, PRODUCTS_OFFERED = 4, 12
+CHEAP_LOADS = 4
+"""An input of so few loads for each element stays inlined, unless a measurement says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Unfused(Candidate):
             yield from (cls(producer, product) for product in products[:PRODUCTS_OFFERED])
 
     def is_default(self, task: Task) -> bool:
-        return False
+        return task.inputs[0].cost > CHEAP_LOADS
 
     def estimate(self, task: Task) -> float:
         first, second = _halves(task)

@@ -1,24 +1,26 @@
-"""The chains of tasks that count as an inverted residual, or as its first two layers."""
+"""The chains of tasks that count as an inverted residual, or as its first or last two layers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from litefuse.graph.formula import MAX_UNROLLED
 from litefuse.graph.ops.elementwise import Elementwise
 from litefuse.graph.ops.linear import Conv, Depthwise
 from litefuse.graph.ops.window import Window
 from litefuse.kernels.blocks.parts import is_pointwise, parts_of, sole_result
-from litefuse.kernels.candidate import Block, Task
+from litefuse.kernels.candidate import Block, Refusal, Task, insist
+from litefuse.kernels.gemm.operands import Operands, operands_for
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.views import Computed, Memory, View
+from litefuse.sizes import common_divisor, is_fixed
+
+MAX_DEPTH = 256
 
 
 class Layers(NamedTuple):
-    expand: Task
-    expanded: Memory
+    expand: Task | None
     convolved: Computed
-    """The depthwise convolution of `expanded`."""
+    """The depthwise convolution, of the expansion's result if there is one."""
     filtered: View
     """The same after any elementwise operators that are inlined with it."""
     depthwise: Task | None
@@ -30,38 +32,107 @@ class Layers(NamedTuple):
         assert isinstance(self.convolved.op, Depthwise)
         return self.convolved.op.window
 
+    @property
+    def image(self) -> View:
+        return self.convolved.inputs[0]
 
-def layers_of(parts: Sequence[Task]) -> Layers | None:
-    first, second = parts
+    @property
+    def products(self) -> list[Task]:
+        return [part for part in (self.expand, self.project) if part]
+
+    @property
+    def kind(self) -> Operands:
+        return operands_for(self.products[0])
+
+    @property
+    def channels(self) -> int:
+        return self.filtered.shape[3]
+
+    @property
+    def widest_lanes(self) -> int:
+        return common_divisor(self.channels, self.kind.vector)
+
+    @property
+    def outputs(self) -> int:
+        return self.products[-1].shape[3]
+
+
+def layers_of(task: Task) -> Layers:
+    """Of one of the blocks below, or of a projection with the depthwise convolution inlined."""
+    if Layers not in task.notes:
+        if isinstance(task.op, Block):
+            match = _separable if isinstance(task.op, FilterAndProject) else _expanding
+            task.notes[Layers] = match(*parts_of(task))
+        else:
+            task.notes[Layers] = _projecting(task)
+    layers: Layers | None = task.notes[Layers]
+    if layers is None:
+        raise Refusal("it is no 1×1 convolution of a depthwise one")
+    return layers
+
+
+def insist_on_fit(layers: Layers) -> None:
+    for part in layers.products:
+        layers.kind.insist_on(part)
+        insist(is_fixed(as_gemm(part).k, as_gemm(part).n), "it assumes fixed channels")
+    insist(layers.window.taps <= MAX_UNROLLED, "the depthwise window is too large to unroll")
+    first = layers.expand.inputs[0] if layers.expand else layers.image
+    insist(first.cost <= 2, "the input is costly to compute")
+    insist(layers.channels % 2 == 0, "the channels are odd")
+    if layers.expand:
+        insist(layers.channels % 8 == 0, "the expanded channels aren't a multiple of 8")
+        insist(as_gemm(layers.expand).k <= MAX_DEPTH, "the expansion is too deep for the registers")
+
+
+def _expanding(first: Task, second: Task) -> Layers | None:
     if isinstance(first.op, ExpandAndFilter):
-        pair, middle = layers_of(parts_of(first)), _result_in_halves(first)
-        fits = is_pointwise(second) and second.inputs[0] is middle
-        return pair._replace(project=second) if pair and fits else None
-    expanded = _result_in_halves(first)
-    if not isinstance(first.op, Conv) or expanded is None or as_gemm(first).batch != 1:
+        pair = _expanding(*parts_of(first))
+        return pair._replace(project=second) if pair and _projects(second, first) else None
+    expanded = _shared_result(first, first) if isinstance(first.op, Conv) else None
+    if expanded is None or as_gemm(first).batch != 1:
         return None
-    if isinstance(second.op, Depthwise | Elementwise):
-        filtered = Computed(second.shape, second.op, second.inputs)
-        inner = _convolution_of(expanded, filtered)
-        return Layers(first, expanded, inner, filtered, second, None) if inner else None
-    inner = _convolution_of(expanded, second.inputs[0]) if is_pointwise(second) else None
-    return Layers(first, expanded, inner, second.inputs[0], None, second) if inner else None
+    rest = _projecting(second, expanded) if is_pointwise(second) else _filtering(second, expanded)
+    return rest and rest._replace(expand=first)
 
 
-def _result_in_halves(task: Task) -> Memory | None:
-    """Shared memory holds halves, which must round no more than the tensor would."""
+def _separable(first: Task, second: Task) -> Layers | None:
+    rest = _filtering(first) if _projects(second, first) else None
+    return rest and rest._replace(project=second)
+
+
+def _filtering(task: Task, image: Memory | None = None) -> Layers | None:
+    if not isinstance(task.op, Depthwise | Elementwise):
+        return None
+    filtered = Computed(task.shape, task.op, task.inputs)
+    inner = _convolution_in(filtered, image)
+    return Layers(None, inner, filtered, task, None) if inner else None
+
+
+def _projecting(task: Task, image: Memory | None = None) -> Layers | None:
+    inner = _convolution_in(task.inputs[0], image) if is_pointwise(task) else None
+    return Layers(None, inner, task.inputs[0], None, task) if inner else None
+
+
+def _projects(project: Task, producer: Task) -> bool:
+    return is_pointwise(project) and project.inputs[0] is _shared_result(producer, project)
+
+
+def _shared_result(task: Task, product: Task) -> Memory | None:
+    """Shared memory holds the product's operands, which must round just as the tensor would."""
     result = sole_result(task)
-    return result if result and result.dtype == np.float16 and result.shape == task.shape else None
+    fits = result and result.dtype == operands_for(product).dtype and result.shape == task.shape
+    return result if fits else None
 
 
-def _convolution_of(image: Memory, view: View) -> Computed | None:
-    """The depthwise convolution through which each element of the view sees the image."""
+def _convolution_in(view: View, image: Memory | None) -> Computed | None:
+    """The depthwise convolution through which each element of the view sees that image, or any."""
     if not isinstance(view, Computed):
         return None
     if isinstance(view.op, Depthwise):
-        return view if view.inputs[0] is image and view.shape[3] == image.shape[3] else None
+        source = view.inputs[0]
+        return view if (image is None or source is image) and view.shape[3] == source.shape[3] else None
     operands = [x for x in view.inputs if x.shape == view.shape] if isinstance(view.op, Elementwise) else []
-    return next(filter(None, (_convolution_of(image, operand) for operand in operands)), None)
+    return next(filter(None, (_convolution_in(operand, image) for operand in operands)), None)
 
 
 class ExpandAndFilter(Block):
@@ -69,7 +140,7 @@ class ExpandAndFilter(Block):
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
-        return not isinstance(parts[1].op, Conv) and layers_of(parts) is not None
+        return not isinstance(parts[1].op, Conv) and _expanding(*parts) is not None
 
 
 class InvertedResidual(Block):
@@ -79,4 +150,12 @@ class InvertedResidual(Block):
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
-        return isinstance(parts[1].op, Conv) and layers_of(parts) is not None
+        return isinstance(parts[1].op, Conv) and _expanding(*parts) is not None
+
+
+class FilterAndProject(Block):
+    length = 2
+
+    @classmethod
+    def matches(cls, parts: Sequence[Task]) -> bool:
+        return _separable(*parts) is not None

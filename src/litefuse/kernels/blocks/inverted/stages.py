@@ -14,8 +14,9 @@ from litefuse.graph.ops.window import Window
 from litefuse.kernels.blocks.inverted.shapes import Layers
 from litefuse.kernels.blocks.inverted.tiling import Tiling
 from litefuse.kernels.blocks.parts import Intercepted, substituted
-from litefuse.kernels.blocks.products import TURN, joined, lines, multiply, own_depths, paired
+from litefuse.kernels.blocks.products import joined, lines, own_depths
 from litefuse.kernels.gemm.fragments import WarpTile
+from litefuse.kernels.gemm.operands import HALVES, Operands, multiply
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.sinks import operands_of
 from litefuse.kernels.teams import pairwise
@@ -48,13 +49,13 @@ class Patch(View):
         return k.load(self.shared.buffer, (y * self.width + x) * self.pitch + channel)
 
 
-def _zeros(k: Builder, size: int) -> Shared:
-    """Halves, which are zero after the next barrier."""
-    shared, zero = k.shared(np.float16, size), k.constant(0, Type.HALVES)
-    for first in range(0, size // 8, k.thread.high + 1):
+def _zeros(k: Builder, kind: Operands, size: int) -> Shared:
+    """They are zero after the next barrier."""
+    shared, zero = k.shared(kind.dtype, size), k.constant(0, Type.HALVES if kind is HALVES else Type.F32)
+    for first in range(0, size // kind.vector, k.thread.high + 1):
         vector = first + k.thread
-        for lane in range(0, 8, 2):
-            k.store(shared.buffer, vector * 8 + lane, zero, vector < size // 8)
+        for lane in range(0, kind.vector, kind.packed):
+            k.store(shared.buffer, vector * kind.vector + lane, zero, vector < size // kind.vector)
     return shared
 
 
@@ -62,9 +63,10 @@ class Expansion:
     """Computes the pixels of the patch that lie within the image. The padding stays zero."""
 
     def __init__(self, k: Builder, layers: Layers, tiling: Tiling, tile: Corner) -> None:
-        self._k, self._inner = k, Intercepted(layers.expand)
+        assert layers.expand
+        self._k, self._inner, kind = k, Intercepted(layers.expand), layers.kind
         gemm, grid, window = as_gemm(self._inner.task), tiling.expansion, layers.window
-        batch, height, width, channels = layers.expanded.shape
+        batch, height, width, channels = layers.image.shape
         top, left = window.source(tile.y, tile.x, 0, 0)
         # So large that the windows of tiles which overhang the result lie within it too, and need no checks.
         padded = (
@@ -72,8 +74,9 @@ class Expansion:
             for n, pad, span in zip((height, width), window.padding, tiling.spans, strict=True)
         )
         corner = tile._replace(y=tile.y * window.stride[0], x=tile.x * window.stride[1])
-        shared = _zeros(k, tiling.patch_size)
-        self.patch = Patch((batch, *padded, channels), shared, corner, tiling.spans[1], tiling.patch_pitch)
+        self._kind, self._shared = kind, _zeros(k, kind, tiling.patch_size)
+        patch = Patch((batch, *padded, channels), self._shared, corner, tiling.spans[1], tiling.patch_pitch)
+        self.filtered = _over_patch(layers, patch)
 
         def coordinates(row: Expr) -> tuple[Expr, Expr]:
             y, x = divmod(row, tiling.computed[1])
@@ -91,24 +94,25 @@ class Expansion:
 
         down, across, line, _ = k.unravel(k.thread, (grid.down, grid.across, 8, 4))
         first_row, first_column = down * (16 * grid.rows), across * (8 * grid.columns)
-        self._fragments = fragments = WarpTile(k, grid.rows, grid.columns)
+        self._fragments = fragments = WarpTile(k, grid.rows, grid.columns, kind.dtype.itemsize)
         self._sums = fragments.places(first_row, first_column)
         rows = [pixel(first_row + i * 8 + line) for i in range(2 * grid.rows)]
         columns = [tile.channel + first_column + fragments.column(j * 8 + line) for j in range(grid.columns)]
-        zero, depths, weight = k.value(0), own_depths(k, gemm.k), gemm.b(8 * fragments.joined, TURN)
-        self._a = lines(k, lambda row, depth: gemm.a(k, zero, row, depth), rows, depths)
-        self._b = lines(k, lambda column, depth: weight(k, zero, column, depth), columns, depths)
+        zero, depths = k.value(0), own_depths(k, kind, gemm.k)
+        weight = gemm.b(8 * fragments.joined, kind.turn)
+        self._a = lines(k, kind, lambda row, depth: gemm.a(k, zero, row, depth), rows, depths)
+        self._b = lines(k, kind, lambda column, depth: weight(k, zero, column, depth), columns, depths)
         self._slots = [gemm.slot(k, zero, pixel(row), tile.channel + column) for row, column, _ in self._sums]
-        self._places = [place(row, column) for row, column, _ in self._sums[::2]]
+        self._places = [place(row, column) for row, column, _ in self._sums[:: kind.packed]]
         self.needs = [*joined(self._b, self._a), *operands_of(self._slots)]
 
     def run(self) -> None:
         k = self._k
         multiply(k, self._fragments.sums, self._a, self._b)
         sums = [each.variable.get() for each in self._sums]
-        pairs = paired(k, list(map(self._inner.through, self._slots, sums)))
-        for (index, belongs), pair in zip(self._places, pairs, strict=True):
-            k.store(self.patch.shared.buffer, index, pair, belongs)
+        registers = self._kind.registers(k, list(map(self._inner.through, self._slots, sums)))
+        for (index, belongs), register in zip(self._places, registers, strict=True):
+            k.store(self._shared.buffer, index, register, belongs)
         k.barrier()
 
 
@@ -121,10 +125,10 @@ def _over_patch(layers: Layers, patch: Patch) -> View:
 class Filtering:
     """The depthwise convolution. A thread keeps to a few channels, and takes runs of pixels along a row."""
 
-    def __init__(self, k: Builder, layers: Layers, tiling: Tiling, tile: Corner, patch: Patch) -> None:
-        self._k, self._tiling = k, tiling
+    def __init__(self, k: Builder, layers: Layers, tiling: Tiling, tile: Corner, view: View) -> None:
+        self._k, self._tiling, self._kind = k, tiling, layers.kind
         lanes, run, crews, turns = tiling.filtering
-        view, shape = _over_patch(layers, patch), layers.filtered.shape
+        shape = layers.filtered.shape
         self._inner = Intercepted(layers.depthwise) if layers.depthwise and layers.project else None
         task = self._inner.task if self._inner else layers.depthwise
         crew, vector = divmod(k.thread, tiling.channels // lanes)
@@ -156,40 +160,42 @@ class Filtering:
         if self._inner:
             values = list(map(self._inner.through, self._slots, values))
         for number, (pixel, channel, is_own) in enumerate(self._places):
-            for lane in range(0, lanes, 2):
-                pair = k.halves(*values[number * lanes + lane :][:2])
-                k.store(shared.buffer, pixel * self._tiling.filtered_pitch + channel + lane, pair, is_own)
+            start = pixel * self._tiling.filtered_pitch + channel
+            for i, register in enumerate(self._kind.registers(k, values[number * lanes :][:lanes])):
+                k.store(shared.buffer, start + i * self._kind.packed, register, is_own)
         k.barrier()
 
 
 class Projection:
     """Multiplies the filtered tile in `source`, with the depth split among the warps that are left over."""
 
-    def __init__(self, k: Builder, layers: Layers, tiling: Tiling, tile: Corner) -> None:
+    def __init__(self, k: Builder, layers: Layers, tiling: Tiling, tile: Corner, first_column: Expr) -> None:
         assert layers.project and tiling.projection
+        self._kind = kind = layers.kind
         self._k, self._tiling, self._grid = k, tiling, tiling.projection
         gemm, grid, (_, height, width, _) = as_gemm(layers.project), self._grid, layers.filtered.shape
-        self.source = _zeros(k, tiling.pixels * tiling.filtered_pitch)
+        self.source = _zeros(k, kind, tiling.pixels * tiling.filtered_pitch)
         self._share, down, across, self._line, _ = k.unravel(
             k.thread, (grid.split, grid.down, grid.across, 8, 4)
         )
         self._top, self._left = down * (16 * grid.rows), across * (8 * grid.columns)
         # Warps that are to spare repeat the last share, and post nothing.
-        self._depths = own_depths(k, grid.depth, k.min(self._share, grid.split - 1) * grid.depth)
-        columns = [self._left + j * 8 + self._line for j in range(grid.columns)]
-        zero, weight = k.value(0), gemm.b(8, TURN)
-        self._b = lines(k, lambda column, depth: weight(k, zero, column, depth), columns, self._depths)
+        self._depths = own_depths(k, kind, grid.depth, k.min(self._share, grid.split - 1) * grid.depth)
+        columns = [first_column + self._left + j * 8 + self._line for j in range(grid.columns)]
+        zero, weight = k.value(0), gemm.b(8, kind.turn)
+        self._b = lines(k, kind, lambda column, depth: weight(k, zero, column, depth), columns, self._depths)
 
         self._places, self._slots = [], []
-        lanes, vectors = tiling.result_lanes, ceil_div(gemm.n, tiling.result_lanes)
+        lanes, vectors = tiling.result_lanes, ceil_div(tiling.outputs, tiling.result_lanes)
         for first in range(0, tiling.pixels * vectors, k.thread.high + 1):
             item = first + k.thread
             pixel, vector = divmod(k.min(item, tiling.pixels * vectors - 1), vectors)
             y, x = tile.y + pixel // tiling.width, tile.x + pixel % tiling.width
             wanted = (item < tiling.pixels * vectors) & (y < height) & (x < width)
+            row = (tile.image * height + y) * width + x
             for column in (vector * lanes + lane for lane in range(lanes)):
                 self._places.append((pixel, column))
-                self._slots.append(gemm.slot(k, zero, (tile.image * height + y) * width + x, column, wanted))
+                self._slots.append(gemm.slot(k, zero, row, first_column + column, wanted))
         self.needs = [*joined(self._b), *operands_of(self._slots)]
 
     def run(self) -> None:
@@ -201,7 +207,7 @@ class Projection:
 
         rows = [self._top + i * 8 + self._line for i in range(2 * grid.rows)]
         sums = [[[k.variable(0.0) for _ in range(4)] for _ in range(grid.columns)] for _ in range(grid.rows)]
-        multiply(k, sums, lines(k, element, rows, self._depths), self._b)
+        multiply(k, sums, lines(k, self._kind, element, rows, self._depths), self._b)
 
         board, pitch = k.shared(np.float32, tiling.board_size), tiling.board_pitch
         posts = [

@@ -6,12 +6,23 @@ from typing import NamedTuple
 
 from litefuse.graph.ops.window import Window
 from litefuse.kernels.blocks.inverted.shapes import Layers
-from litefuse.kernels.blocks.products import TURN
+from litefuse.kernels.blocks.products import fits, product_counts
+from litefuse.kernels.candidate import Task
 from litefuse.kernels.cost import Work
 from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.lang import Capabilities
 from litefuse.lang.ir import WARP
-from litefuse.numeric import ceil_div, power_of_two_from, round_up
+from litefuse.numeric import ceil_div, even_share, power_of_two_from, round_up
 from litefuse.sizes import is_fixed, today
+
+MAX_INSTRUCTIONS = 2000
+"""Of one thread. Everything is unrolled, so more would be slow to compile and to fetch."""
+TILES = [(2, 2), (2, 4), (2, 8), (4, 4), (4, 8), (4, 16), (8, 8), (8, 16), (16, 16)]
+
+
+def tiles_of(layers: Layers) -> list[tuple[int, int]]:
+    _, height, width, _ = map(today, layers.filtered.shape)
+    return sorted({(even_share(height, down), even_share(width, across)) for down, across in TILES})
 
 
 class Warps(NamedTuple):
@@ -23,10 +34,6 @@ class Warps(NamedTuple):
     rows: int
     columns: int
     depth: int
-
-    @property
-    def products(self) -> int:
-        return self.rows * self.columns * self.depth // 16
 
 
 class Crews(NamedTuple):
@@ -47,103 +54,150 @@ class Crews(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _crews(window: Window, height: int, width: int, channels: int, threads: int) -> Crews:
+def _crews(window: Window, height: int, width: int, channels: int, threads: int, widest: int) -> Crews:
     options = [
         Crews(lanes, run, crews, ceil_div(height * width // run, crews))
         for lanes in (2, 4, 8)
         for run in range(1, 9)
-        if width % run == 0 and (crews := threads // (channels // lanes))
+        if lanes <= widest and width % run == 0 and (crews := threads // (channels // lanes))
     ]
     return min(options, key=lambda each: each.instructions(window) + window.taps * each.lanes)
 
 
+@functools.lru_cache(4096)
+def _projection(pixels: int, outputs: int, channels: int, warps: int, turn: int) -> Warps:
+    rows, columns, turns = ceil_div(pixels, 16), ceil_div(outputs, 8), ceil_div(channels, turn)
+    options = []
+    for down in range(1, min(rows, warps) + 1):
+        for across in range(1, min(columns, warps // down) + 1):
+            depth = ceil_div(turns, warps // (down * across))
+            share = ceil_div(rows, down), ceil_div(columns, across), depth * turn
+            options.append(Warps(down, across, ceil_div(turns, depth), *share))
+    return min(
+        options,
+        key=lambda x: 4 * x.rows * (x.columns + 1) * x.depth / turn + 2 * x.split + 4 * x.rows * x.columns,
+    )
+
+
+class _Cost(NamedTuple):
+    """Of one stage: for one thread, but for the last two."""
+
+    loads: float
+    products: float
+    instructions: float
+    registers: float
+    fetched_elements: float
+    shared_bytes: int
+
+
 class Tiling:
     def __init__(
-        self, layers: Layers, height: int, width: int, channels: int, warps_down: int, warps_across: int
+        self,
+        layers: Layers,
+        height: int,
+        width: int,
+        channels: int,
+        warps_down: int,
+        warps_across: int,
+        outputs: int | None = None,
     ) -> None:
-        down, across = warps_down, warps_across
+        """`outputs` are a group's columns of the projection, if it hasn't all."""
+        down, across, kind = warps_down, warps_across, layers.kind
         self._layers, window, warps = layers, layers.window, down * across
         self.height, self.width, self.channels = height, width, channels
         self.pixels, self.threads = height * width, WARP * warps
+        self.outputs = min(outputs or layers.outputs, layers.outputs)
         self.spans = [
             (n - 1) * window.stride[axis] + window.extent(axis) for axis, n in enumerate((height, width))
         ]
         self.computed = [
             min(span, size) if is_fixed(size) else span
-            for span, size in zip(self.spans, layers.expanded.shape[1:3], strict=True)
+            for span, size in zip(self.spans, layers.image.shape[1:3], strict=True)
         ]
-        rows, columns = ceil_div(math.prod(self.computed), 16 * down), ceil_div(channels, 8 * across)
-        self.expansion = Warps(down, across, 1, rows, columns, round_up(as_gemm(layers.expand).k, 16))
         # The pitches keep the rows that a warp touches at once on different banks.
-        self.patch_pitch = 8 * columns * across + 8
-        self.patch_size = math.prod(self.spans) * self.patch_pitch
-        self.filtering = _crews(window, height, width, channels, self.threads)
+        if layers.expand:
+            rows, columns = ceil_div(math.prod(self.computed), 16 * down), ceil_div(channels, 8 * across)
+            self.expansion = Warps(
+                down, across, 1, rows, columns, round_up(as_gemm(layers.expand).k, kind.step)
+            )
+            self.patch_pitch = 8 * columns * across + 8
+            self.patch_size = math.prod(self.spans) * self.patch_pitch
+        self.filtering = _crews(window, height, width, channels, self.threads, layers.widest_lanes)
         self.projection: Warps | None = None
         if layers.project:
-            self._outputs = layers.project.shape[3]
-            self.projection = grid = self._projection(warps)
-            self.filtered_pitch = TURN * (grid.split * grid.depth // TURN | 1)
+            self.projection = grid = _projection(self.pixels, self.outputs, channels, warps, kind.turn)
+            self.filtered_pitch = kind.turn * (grid.split * grid.depth // kind.turn | 1)
             self.board_pitch = 8 * (grid.columns * grid.across | 1)
             self.board_size = grid.split * self.pixels * self.board_pitch
-            self.result_lanes = min(8, power_of_two_from(ceil_div(self.pixels * self._outputs, self.threads)))
+            results = power_of_two_from(ceil_div(self.pixels * self.outputs, self.threads))
+            self.result_lanes = min(kind.vector, results)
 
-    def _projection(self, warps: int) -> Warps:
-        rows, columns, turns = (
-            ceil_div(self.pixels, 16),
-            ceil_div(self._outputs, 8),
-            ceil_div(self.channels, TURN),
-        )
-        options = []
-        for down in range(1, min(rows, warps) + 1):
-            for across in range(1, min(columns, warps // down) + 1):
-                depth = ceil_div(turns, warps // (down * across))
-                share = ceil_div(rows, down), ceil_div(columns, across), depth * TURN
-                options.append(Warps(down, across, ceil_div(turns, depth), *share))
-        return min(
-            options,
-            key=lambda x: 2 * x.products + x.rows * x.depth / 8 + 2 * x.split + 4 * x.rows * x.columns,
-        )
+    def fits(self, capabilities: Capabilities) -> bool:
+        return self.work.instructions <= MAX_INSTRUCTIONS and fits(self.work, capabilities)
 
     @functools.cached_property
     def work(self) -> Work:
-        layers, first, crews = self._layers, self.expansion, self.filtering
-        gemm, window = as_gemm(layers.expand).today, layers.window
+        layers = self._layers
         batch, height, width, channels = map(today, layers.filtered.shape)
         tiles = batch * ceil_div(height, self.height) * ceil_div(width, self.width)
-        input_loads = first.rows * first.depth * gemm.a_cost / gemm.a_run / 2
-        loads = input_loads + first.columns * first.depth / TURN + window.taps + crews.loads(window) / 2
-        sums, products = 4 * first.rows * first.columns, first.products
-        instructions = 40 + 24 * first.rows + input_loads * (8 if gemm.taps > 1 else 2) + products
-        instructions += sums * (1 + 1.5 * layers.expand.outputs[0].cost) + crews.instructions(window)
-        registers = (
-            first.rows * first.depth * gemm.a_cost / (4 if gemm.a_run > 1 else 2)
-            + first.columns * (first.depth / 8 + 2)
-            + window.taps * crews.lanes * 0.75
-            + max(sums, crews.turns * crews.run * crews.lanes)
-        )
-        elements = math.prod(self.computed) * gemm.k / gemm.taps + self.channels * (gemm.k + window.taps)
-        shared_bytes = 2 * self.patch_size
-        if layers.project and (last := self.projection):
-            results = (
-                ceil_div(self.pixels * self._outputs, self.threads * self.result_lanes) * self.result_lanes
-            )
-            reads = (2 * last.rows + last.columns) * last.depth / TURN
-            loads, products = loads + reads, products + last.products
-            instructions += 60 + 2 * reads + last.products + 6 * last.rows * last.columns
-            instructions += results * (2 * last.split + 2 * layers.project.outputs[0].cost)
-            registers += last.columns * last.depth / 8 + 2 * results
-            elements += self.channels * self._outputs
-            shared_bytes += 2 * self.pixels * self.filtered_pitch + 4 * self.board_size
+        stages = [self._filtering_cost()]
+        stages += [self._expansion_cost(layers.expand)] if layers.expand else []
+        stages += [self._projection_cost(layers.project)] if layers.project else []
+        total = _Cost(*map(sum, zip(*stages, strict=True)))
         return Work(
-            groups=tiles * ceil_div(channels, self.channels),
+            groups=tiles * ceil_div(channels, self.channels) * ceil_div(layers.outputs, self.outputs),
             threads=self.threads,
-            registers=registers,
+            registers=total.registers,
             round_trips=1,
-            loads=loads,
-            instructions=instructions,
-            code=instructions,
-            group_bytes=2 * elements,
-            products=products,
-            barriers=3 if layers.project else 1,
-            shared_bytes=shared_bytes,
+            loads=total.loads,
+            instructions=total.instructions,
+            code=total.instructions,
+            group_bytes=layers.kind.dtype.itemsize * total.fetched_elements,
+            products=total.products,
+            barriers=bool(layers.expand) + 2 * bool(layers.project),
+            shared_bytes=total.shared_bytes,
         )
+
+    def _expansion_cost(self, task: Task) -> _Cost:
+        gemm, grid, kind = as_gemm(task).today, self.expansion, self._layers.kind
+        run, sums = min(gemm.a_run, kind.vector), 4 * grid.rows * grid.columns
+        input_loads = grid.rows * grid.depth * gemm.a_cost / run / 2
+        products, instructions = product_counts(kind, grid.rows, grid.columns, grid.depth)
+        instructions += 24 * grid.rows + input_loads * (8 if gemm.taps > 1 else 2)
+        instructions += sums * (1 + 1.5 * task.outputs[0].cost)
+        registers = grid.rows * grid.depth * gemm.a_cost / 2 / min(run, kind.packed)
+        registers += grid.columns * (grid.depth / kind.vector + 2) + max(0, sums - self._filtered_each)
+        elements = math.prod(self.computed) * gemm.k / gemm.taps + self.channels * gemm.k
+        loads = input_loads + grid.columns * grid.depth / kind.turn
+        return _Cost(
+            loads, products, instructions, registers, elements, kind.dtype.itemsize * self.patch_size
+        )
+
+    @property
+    def _filtered_each(self) -> int:
+        return self.filtering.turns * self.filtering.run * self.filtering.lanes
+
+    def _filtering_cost(self) -> _Cost:
+        layers, crews = self._layers, self.filtering
+        window, packed = layers.window, layers.kind.packed
+        loads, instructions = crews.loads(window) / 2, 40.0 + crews.instructions(window)
+        registers = window.taps * crews.lanes * (0.5 + 0.5 / packed) + self._filtered_each
+        elements = self.channels * window.taps
+        if not layers.expand:  # the image comes from memory, all at once and with checks
+            loads *= 2 * layers.image.cost
+            instructions += 3 * loads
+            registers += loads * crews.lanes / packed
+            elements += self.channels * math.prod(self.computed)
+        return _Cost(window.taps + loads, 0, instructions, registers, elements, 0)
+
+    def _projection_cost(self, task: Task) -> _Cost:
+        grid, kind = self.projection, self._layers.kind
+        assert grid
+        results = ceil_div(self.pixels * self.outputs, self.threads * self.result_lanes) * self.result_lanes
+        reads = (2 * grid.rows + grid.columns) * grid.depth / kind.turn
+        products, instructions = product_counts(kind, grid.rows, grid.columns, grid.depth)
+        instructions += 60 + 2 * reads + 6 * grid.rows * grid.columns
+        instructions += results * (2 * grid.split + 2 * task.outputs[0].cost)
+        registers = grid.columns * grid.depth / kind.vector + 2 * results
+        shared_bytes = kind.dtype.itemsize * self.pixels * self.filtered_pitch + 4 * self.board_size
+        return _Cost(reads, products, instructions, registers, self.channels * self.outputs, shared_bytes)

@@ -1,0 +1,75 @@
+"""The last two stages alone: a group filters its tile straight from memory, and projects it.
+
+Groups may share out the projection's columns. Each of them then filters the tile again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from litefuse.kernels.blocks.inverted.shapes import insist_on_fit, layers_of
+from litefuse.kernels.blocks.inverted.stages import Corner, Filtering, Projection
+from litefuse.kernels.blocks.inverted.tiling import Tiling, tiles_of
+from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.cost import Work, microseconds
+from litefuse.lang import Builder
+from litefuse.lang.ir import WARP
+from litefuse.numeric import ceil_div, round_up
+
+
+@dataclass(frozen=True)
+class FusedSeparable(Candidate):
+    height: int
+    """Of the group's tile of the result, as are `width` and `columns`."""
+    width: int
+    columns: int
+    warps: int
+    name = "fused separable"
+
+    @classmethod
+    def propose(cls, task: Task) -> Iterator[FusedSeparable]:
+        layers = layers_of(task)
+        insist_on_fit(layers)
+        widths = sorted({round_up(ceil_div(layers.outputs, parts), 8) for parts in (1, 2, 3, 4, 8)})
+        for tile, columns, warps in product(tiles_of(layers), widths, (2, 4, 8, 12, 16)):
+            each = cls(*tile, columns, warps)
+            has_room = layers.channels <= layers.widest_lanes * WARP * warps
+            if has_room and each._tiling(task).fits(task.capabilities):
+                yield each
+
+    def _tiling(self, task: Task) -> Tiling:
+        tilings: dict[Candidate, Tiling] = task.notes.setdefault(Tiling, {})
+        if self not in tilings:
+            layers = layers_of(task)
+            tilings[self] = Tiling(
+                layers, self.height, self.width, layers.channels, self.warps, 1, self.columns
+            )
+        return tilings[self]
+
+    def work(self, task: Task) -> Work:
+        return self._tiling(task).work
+
+    def estimate(self, task: Task) -> float:
+        return microseconds(self.name, self.work(task), task.capabilities)
+
+    def trace(self, task: Task) -> Sequence[Builder]:
+        k, layers, tiling = Builder(task.capabilities), layers_of(task), self._tiling(task)
+        batch, height, width, _ = layers.filtered.shape
+        steps = self.height, self.width, self.columns
+        image, *numbers = k.grid(
+            tiling.threads, batch, *map(ceil_div, (height, width, layers.outputs), steps)
+        )
+        y, x, column = (number * step for number, step in zip(numbers, steps, strict=True))
+        tile = Corner(image, y, x, k.value(0))
+
+        filtering = Filtering(k, layers, tiling, tile, layers.filtered)
+        projection = Projection(k, layers, tiling, tile, column)
+        needs = [*filtering.needs, *projection.needs]
+        k.prefetch(needs)
+        k.barrier()  # for the zeros, while the kernel before this one may still run
+        k.start_loads(needs)
+        filtering.share(projection.source)
+        projection.run()
+        return [k]

@@ -1,0 +1,84 @@
+"""What tensor cores multiply: pairs of halves where a task allows rounding, or else floats.
+
+A *line* is a thread's share of one row of A or one column of B, in such registers.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from litefuse.kernels.candidate import Task, insist
+from litefuse.kernels.gemm.problem import Gemm, as_gemm
+from litefuse.lang import Builder, Expr, Type, Variable
+from litefuse.numeric import DType
+
+FLOAT_STEPS = 4
+"""Of floats, in one product: each product ends with additions, and each step takes registers."""
+
+
+class Operands(NamedTuple):
+    dtype: DType
+    packed: int
+    """Depths in one register."""
+    passes: int
+    """Instructions for one step of a product."""
+
+    @property
+    def vector(self) -> int:
+        """Elements in 16 bytes."""
+        return 4 * self.packed
+
+    @property
+    def step(self) -> int:
+        """The depths of one instruction."""
+        return 8 * self.packed
+
+    @property
+    def turn(self) -> int:
+        """The depths that four threads load as one vector each."""
+        return 4 * self.vector
+
+    def registers(self, k: Builder, values: Sequence[Expr]) -> list[Expr]:
+        if self.packed == 1:
+            return list(values)
+        return [k.halves(*values[i : i + 2]) for i in range(0, len(values), 2)]
+
+    def insist_on(self, task: Task) -> Gemm:
+        gemm = as_gemm(task).today
+        insist(task.capabilities.mma, "the device has no tensor cores")
+        if self is HALVES:
+            insist(gemm.may_round, "tensor cores round their inputs to halves")
+            insist(gemm.fits_half, "the weights overflow halves")
+        else:
+            insist(task.capabilities.float_mma, "the device's tensor cores are too slow at floats")
+            insist(not gemm.may_round, "halves will do")
+        return gemm
+
+
+HALVES = Operands(np.dtype(np.float16), 2, 1)
+FLOATS = Operands(np.dtype(np.float32), 1, 3)
+
+
+def operands_for(task: Task) -> Operands:
+    return HALVES if as_gemm(task).may_round else FLOATS
+
+
+def multiply(
+    k: Builder,
+    sums: Sequence[Sequence[Sequence[Variable]]],
+    a: Sequence[Sequence[Expr]],
+    b: Sequence[Sequence[Expr]],
+) -> None:
+    """A has a line for every 8 rows, and B for every 8 columns."""
+    count, type = len(a[0]), a[0][0].type
+    padding = [k.constant(0, type)] * (count % 2)
+    together = 2 * (1 if type is Type.HALVES else FLOAT_STEPS)
+    for first, (i, fragments) in product(range(0, count, together), enumerate(sums)):
+        upper, lower, *columns = (
+            [*x, *padding][first : first + together] for x in (*a[2 * i : 2 * i + 2], *b)
+        )
+        rows = [x for pair in zip(upper, lower, strict=True) for x in pair]
+        for fragment, column in zip(fragments, columns, strict=True):
+            k.mma(fragment, rows, column)
