@@ -16,10 +16,19 @@ def main():
     parser.add_argument("--count", type=int, default=12, help="candidates for each task")
     parser.add_argument("--seconds", type=float, default=150)
     parser.add_argument("--precision", choices=["fp16", "fp32"], help="sweep only this one")
+    parser.add_argument("--only", default="", help="sweep only the tasks whose description has this pattern")
     options = parser.parse_args()
     halves = [options.precision == "fp16"] if options.precision else [True, False]
     if options.step == "sweep":
-        sweep(options.models, options.timings, options.backend, options.count, options.seconds, halves)
+        sweep(
+            options.models,
+            options.timings,
+            options.backend,
+            options.count,
+            options.seconds,
+            halves,
+            options.only,
+        )
     else:
         fit(options.models, options.timings)
 

@@ -5,6 +5,7 @@ import functools
 import json
 import multiprocessing
 import random
+import re
 import time
 from collections import defaultdict
 
@@ -75,11 +76,11 @@ def _measure(job):
     return rows
 
 
-def sweep(paths, out, backend, count, seconds, halves):
+def sweep(paths, out, backend, count, seconds, halves, only):
     _shared.update(backend=backend, count=count, deadline=time.time() + seconds, lock=multiprocessing.Lock())
     with multiprocessing.get_context("fork").Pool() as pool, open(out, "w") as file:
         listed = pool.map(_list, [(str(path), half) for path in paths for half in halves], 1)
-        jobs = list({key: job for jobs in listed for key, job in jobs}.values())
+        jobs = list({key: job for jobs in listed for key, job in jobs if re.search(only, key)}.values())
         # In runs from one model, so that a worker loads few; shuffled, so that a deadline cuts evenly.
         runs = [jobs[start : start + 4] for start in range(0, len(jobs), 4)]
         random.shuffle(runs)

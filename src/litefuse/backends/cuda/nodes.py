@@ -19,6 +19,7 @@ class GraphBuilder:
     def __init__(self, context: Any) -> None:
         self._context, self._graph = context, check(cu.cuGraphCreate(0))
         self._last: list[Any] = []
+        self._last_are_kernels = False
 
     def fill(self, address: int, byte: int, nbytes: int) -> None:
         fill = cu.CUDA_MEMSET_NODE_PARAMS()
@@ -47,7 +48,7 @@ class GraphBuilder:
         for number, (launch, function, bound) in enumerate(zip(launches, functions, addresses, strict=True)):
             after = [number - 1] if in_order and number else sorted(set(launch.after or ()))
             before = [nodes[other] for other in after] or self._last
-            overlaps = bool(after) and function.may_start_early
+            overlaps = (bool(after) or self._last_are_kernels) and function.may_start_early
             complete = [] if overlaps else before
             parameters = _parameters(launch, function, bound)
             node = check(cu.cuGraphAddKernelNode(self._graph, complete, len(complete), parameters))
@@ -55,7 +56,9 @@ class GraphBuilder:
                 self._let_overlap(other, node)
             nodes.append(node)
             awaited.update(after)
-        self._last = [node for number, node in enumerate(nodes) if number not in awaited] or self._last
+        if nodes:
+            self._last = [node for number, node in enumerate(nodes) if number not in awaited]
+            self._last_are_kernels = True
 
     def finish(self, resources: Resources) -> Any:
         """The graph, ready to launch."""
@@ -67,6 +70,7 @@ class GraphBuilder:
     def _step(self, add: Any, parameters: Any, nbytes: int) -> None:
         if nbytes:
             self._last = [check(add(self._graph, self._last, len(self._last), parameters, self._context))]
+            self._last_are_kernels = False
 
     def _let_overlap(self, first: Any, then: Any) -> None:
         """The second kernel starts when the first admits it, and itself waits for its results."""

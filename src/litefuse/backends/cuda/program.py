@@ -11,6 +11,7 @@ from litefuse.backends.cuda.dialect import CudaDialect
 from litefuse.backends.cuda.driver import check, cu, enter, entered, leave
 from litefuse.backends.cuda.exchange import DeviceArray, Exchange
 from litefuse.backends.cuda.graph import load_function
+from litefuse.backends.cuda.mover import MOST_BYTES, mover, moving
 from litefuse.backends.cuda.nodes import GraphBuilder
 from litefuse.backends.cuda.nvrtc import compile_launches
 from litefuse.backends.cuda.parked import ParkedMemory, Pool
@@ -23,9 +24,12 @@ class CudaProgram(Program):
     plan: Plan
 
     def __init__(self, plan: Plan, exchange: Exchange, architecture: str, poison: bool) -> None:
-        printed = {kernel: CudaDialect.source_of(kernel) for kernel in {x.kernel for x in plan.launches}}
-        self.sources = [printed[launch.kernel] for launch in plan.launches]
-        binaries = compile_launches(plan.launches, self.sources, architecture)
+        self._mover = mover(any(launch.kernel.awaits_inputs for launch in plan.launches))
+        launches = [*plan.launches, moving(self._mover, 0)]
+        printed = {kernel: CudaDialect.source_of(kernel) for kernel in {x.kernel for x in launches}}
+        sources = [printed[launch.kernel] for launch in launches]
+        binaries = compile_launches(launches, sources, architecture)
+        self.sources = sources[:-1]
         self._exchange, context = exchange, exchange.context
         self._context, self._poison, self._pool = context, poison, Pool(context)
         self._lasting, self._sized = Resources(context), Resources(context)
@@ -36,7 +40,7 @@ class CudaProgram(Program):
                 self._upload(self._constants, plan.constants)
                 kernels = {source: kernel for kernel, source in printed.items()}
                 functions = {x: load_function(self._lasting, kernels[x], binaries[x]) for x in kernels}
-                self._functions = [functions[source] for source in self.sources]
+                *self._functions, self._moving = [functions[source] for source in sources]
                 self._lasting.wait_for(exchange.stream)
             self.adopt(plan)
         except BaseException:
@@ -74,10 +78,23 @@ class CudaProgram(Program):
         with closing(GraphBuilder(self._context)) as graph:
             for first, last in [(start, end), (plan.reused_from, plan.arena_bytes)] if self._poison else []:
                 graph.fill(arena + first, POISON, max(0, last - first))
-            graph.upload(arena, pinned, inputs_end)
+            self._add_copy(graph, graph.upload, arena, pinned, inputs_end)
             self._add_kernels(graph, plan, arena, len(plan.launches))
-            graph.download(pinned + start, arena + start, end - start)
+            self._add_copy(graph, graph.download, pinned + start, arena + start, end - start)
             return graph.finish(resources)
+
+    def _add_copy(
+        self,
+        graph: GraphBuilder,
+        by_engine: Callable[[int, int, int], None],
+        target: int,
+        source: int,
+        nbytes: int,
+    ) -> None:
+        if 0 < nbytes <= MOST_BYTES:
+            graph.kernels([moving(self._mover, nbytes)], [self._moving], [[source, target]])
+        else:
+            by_engine(target, source, nbytes)
 
     def _add_kernels(self, graph: GraphBuilder, plan: Plan, arena: int, count: int) -> None:
         launches = plan.launches[:count]
