@@ -67,13 +67,7 @@ class Peer:
         """Also gives the GPU's name. It refuses a software renderer, and a model partly on the CPU."""
         shapes = [array.shape for array in inputs]
         seconds = self._ask("can't run the model on a GPU", "load_on_gpu", path, shapes, half)
-        # LiteRT calls a model fully accelerated on its CPU accelerator too. Only its log tells.
-        adapter = _ADAPTER.search(self._logged())
-        if not adapter:
-            raise PeerError("LiteRT found no GPU")
-        if _SOFTWARE.search(adapter[1] + adapter[2]):
-            raise PeerError(f"LiteRT chose {adapter[1]}, which is no GPU")
-        return seconds, adapter[1]
+        return seconds, gpu_named_in(self._logged())
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self._ask("refuses the inputs", "run", list(inputs)))
@@ -109,6 +103,16 @@ class Peer:
             reason = logged[0] if logged and method == "load_on_gpu" else answer
             raise PeerError(f"LiteRT {refusal}: {' '.join(reason.split())}")
         return answer
+
+
+def gpu_named_in(log: str) -> str:
+    """LiteRT calls a model fully accelerated on its CPU accelerator too. Only its log tells."""
+    adapter = _ADAPTER.search(log)
+    if not adapter:
+        raise PeerError("LiteRT found no GPU")
+    if _SOFTWARE.search(adapter[1] + adapter[2]):
+        raise PeerError(f"LiteRT chose {adapter[1]}, which is no GPU")
+    return adapter[1]
 
 
 def _serve() -> None:

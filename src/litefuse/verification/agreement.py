@@ -7,7 +7,15 @@ import numpy as np
 
 from litefuse.graph import Storage, Value
 from litefuse.numeric import Array
-from litefuse.verification.measures import FULL_NUDGE, HALF, HALF_NUDGE, nudged, relative_error, widened
+from litefuse.verification.measures import (
+    FULL_NUDGE,
+    HALF_NUDGE,
+    LARGEST_HALF,
+    SMALLEST_HALF,
+    nudged,
+    relative_error,
+    widened,
+)
 from litefuse.verification.units import Stored, Unit
 
 FULL_BOUND, HALF_BOUND = 1e-4, 1e-2
@@ -34,8 +42,10 @@ def first_disagreement(
     def rounded(value: Value, array: Array) -> Array:
         if not (half and is_plain_float(value)):
             return nudged(array, FULL_NUDGE, random)
-        halves = np.clip(nudged(array, HALF_NUDGE / 2, random), HALF.min, HALF.max).astype(np.float16)
-        return np.where(np.abs(array) <= HALF.max, halves, array)
+        halves = np.clip(nudged(array, HALF_NUDGE / 2, random), -LARGEST_HALF, LARGEST_HALF).astype(
+            np.float16
+        )
+        return np.where(np.abs(array) <= LARGEST_HALF, halves, array)
 
     for stored, array in zip(unit.stored, got, strict=True):
         wanted = exact[stored.value]
@@ -62,8 +72,8 @@ def error_of(stored: Stored, got: Array, wanted: Array) -> float:
         is_rare = np.count_nonzero(differences) <= max(1, ROUNDED_SHARE * differences.size)
         return relative_error(got, wanted, free=1 if is_rare else 0)
     if stored.region.dtype == np.float16:
-        got, wanted = (np.clip(array, HALF.min, HALF.max) for array in (got, wanted))
-        return relative_error(got, wanted, free=float(HALF.smallest_normal))  # some devices flush to zero
+        got, wanted = (np.clip(array, -LARGEST_HALF, LARGEST_HALF) for array in (got, wanted))
+        return relative_error(got, wanted, free=SMALLEST_HALF)
     return relative_error(got, wanted, free=float(np.finfo(np.float32).smallest_normal))
 
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from litefuse.compiler import Launch
-from litefuse.graph import Value
-from litefuse.graph.ops.movement import Reshape
 
 Trouble: TypeAlias = Literal["overflow", "underflow", "accuracy"]
 
@@ -61,14 +59,3 @@ class KernelChecks:
     troubles: list[HalfTrouble] = field(default_factory=list)
     repeats: bool = True
     """Whether the kernels gave the same outputs again when they were replayed."""
-
-
-def name_of(value: Value) -> str:
-    """The file's name, which a reshape of the value may carry; or else the operator that it lies in."""
-    if value.name:
-        return value.name
-    for reader in value.readers:
-        if isinstance(reader.op, Reshape) and reader.output.name:
-            return reader.output.name
-    origins = value.producer.origins if value.producer else ()
-    return f"a value inside {origins[-1]}" if origins else "a value with no name"

@@ -7,9 +7,11 @@ import numpy as np
 
 from litefuse.graph import Value
 from litefuse.numeric import Array
+from litefuse.tflite import ModelFile
 from litefuse.verification.agreement import Disagreement, error_of, is_plain_float
-from litefuse.verification.findings import HalfTrouble, Trouble, name_of
-from litefuse.verification.measures import HALF, peak, relative_error
+from litefuse.verification.findings import HalfTrouble, Trouble
+from litefuse.verification.measures import LARGEST_HALF, SMALLEST_HALF, peak, relative_error
+from litefuse.verification.names import name_of
 from litefuse.verification.units import Stored, Unit, keep
 
 ACCURATE = 2e-2
@@ -19,10 +21,10 @@ JUMP = 4
 
 
 class Drift:
-    def __init__(self, start: Mapping[Value, Array], troubles: list[HalfTrouble]) -> None:
+    def __init__(self, start: Mapping[Value, Array], file: ModelFile, troubles: list[HalfTrouble]) -> None:
         self._exact = dict(start)
         self._errors: dict[Value, float] = {}
-        self._troubles = troubles
+        self._file, self._troubles = file, troubles
 
     def has_spoilt(self, unit: Unit) -> bool:
         """Whether the unit reads what has overflowed. Devices differ in what they make of that."""
@@ -32,7 +34,7 @@ class Drift:
         """Whether a kernel's error comes from an operand, kept in fp32, that it has to round to halves."""
         values = unit.evaluate(given)
         operands = [x for node in unit.nodes for x in node.inputs if is_plain_float(x) and x.data is None]
-        large = next((x for x in operands if peak(values[x]) > HALF.max), None)
+        large = next((x for x in operands if peak(values[x]) > LARGEST_HALF), None)
         if large is None:
             return False
         overflowed = unit.evaluate(
@@ -63,7 +65,7 @@ class Drift:
         return max((self._errors.get(value, 0.0) for value in unit.sources), default=0.0)
 
     def _note(self, unit: Unit, number: int, value: Value, kind: Trouble, error: float, most: float) -> None:
-        name, sources = name_of(value), tuple(map(name_of, unit.sources))
+        name, sources = name_of(value, self._file), tuple(name_of(x, self._file) for x in unit.sources)
         if not any((x.tensor, x.kind) == (name, kind) for x in self._troubles):  # a loop comes by again
             self._troubles.append(HalfTrouble(name, kind, error, most, number, unit.launch, sources))
 
@@ -71,10 +73,10 @@ class Drift:
 def _kind(stored: Stored, wanted: Array, error: float) -> Trouble:
     if stored.region.dtype != np.float16:
         return "accuracy"
-    if error == math.inf or peak(wanted) > HALF.max:
+    if error == math.inf or peak(wanted) > LARGEST_HALF:
         return "overflow"
-    return "underflow" if 0 < peak(wanted) < HALF.smallest_normal else "accuracy"
+    return "underflow" if 0 < peak(wanted) < SMALLEST_HALF else "accuracy"
 
 
 def _overflowed(array: Array) -> Array:
-    return np.where(np.abs(array) > HALF.max, np.copysign(np.float32(np.inf), array), array)
+    return np.where(np.abs(array) > LARGEST_HALF, np.copysign(np.float32(np.inf), array), array)

@@ -9,10 +9,12 @@ from litefuse.compiler.batching import part_of
 from litefuse.graph import Graph, Value
 from litefuse.graph.compose import unshaped
 from litefuse.numeric import Array
+from litefuse.tflite import ModelFile
 from litefuse.verification.agreement import Disagreement, first_disagreement
-from litefuse.verification.findings import KernelChecks, WrongKernel, name_of
+from litefuse.verification.findings import KernelChecks, WrongKernel
 from litefuse.verification.halves import Drift
 from litefuse.verification.measures import relative_error
+from litefuse.verification.names import name_of
 from litefuse.verification.probe import read_after
 from litefuse.verification.units import Unit, keep, units_of
 from litefuse.verification.watching import Run, WatchedProgram
@@ -20,11 +22,11 @@ from litefuse.verification.watching import Run, WatchedProgram
 REPEAT_BOUND = 1e-4
 
 
-def check_kernels(runs: Sequence[Run], half: bool) -> KernelChecks:
+def check_kernels(runs: Sequence[Run], file: ModelFile, half: bool) -> KernelChecks:
     """Follow one call's runs up to the first wrong kernel. Their programs are no use for calls afterwards."""
     checks, walkers = KernelChecks(), dict[WatchedProgram, _Walker]()
     for program in dict.fromkeys(run.program for run in runs):
-        walkers[program] = _Walker(program, checks.launches, half, checks)
+        walkers[program] = _Walker(program, file, half, checks)
         checks.launches += len(walkers[program].plan.launches)
     for run in (x for x in runs if not x.program.is_closed):
         for part in walkers[run.program].parts_of(run):
@@ -34,10 +36,12 @@ def check_kernels(runs: Sequence[Run], half: bool) -> KernelChecks:
 
 
 class _Walker:
-    def __init__(self, program: WatchedProgram, first_number: int, half: bool, checks: KernelChecks) -> None:
+    def __init__(self, program: WatchedProgram, file: ModelFile, half: bool, checks: KernelChecks) -> None:
+        """Its launches are numbered from those that `checks` has counted so far."""
         assert program.plan
         self.plan, self._program = program.plan, program.inner
-        self._first_number, self._half, self._checks = first_number, half, checks
+        self._file, self._half, self._checks = file, half, checks
+        self._first_number = checks.launches
         self._graph, self._parts = self._planned_graph(program.graph)
         self._units = units_of(self.plan, self._graph)
 
@@ -57,7 +61,7 @@ class _Walker:
         graph, checks = self._graph, self._checks
         sources = [*graph.inputs, *(state.before for state in graph.states)]
         on_device = dict(zip(sources, [*run.inputs, *run.state], strict=True))
-        drift = Drift(on_device, checks.troubles) if self._half else None
+        drift = Drift(on_device, self._file, checks.troubles) if self._half else None
         outputs = [unshaped(value) for value in graph.outputs]
         uses = Counter([*outputs, *(value for unit in self._units for value in unit.sources)])
         for unit in self._units:
@@ -66,7 +70,9 @@ class _Walker:
             if not (drift and drift.has_spoilt(unit)):
                 found = first_disagreement(unit, on_device, got, self._half)
                 if found and not (drift and drift.explains(unit, numbers[-1], on_device, found)):
-                    checks.wrong = _wrong_kernel(unit, numbers, found)
+                    checks.wrong = _wrong_kernel(
+                        unit, numbers, name_of(found.stored.value, self._file), found
+                    )
                     return
                 checks.checked.update(numbers)
             if drift:
@@ -93,10 +99,10 @@ def _repeats(run: Run, outputs: Sequence[Value], replayed: Mapping[Value, Array]
     return all(relative_error(array, replayed[value]) <= REPEAT_BOUND for value, array in pairs if value.size)
 
 
-def _wrong_kernel(unit: Unit, numbers: range, found: Disagreement) -> WrongKernel:
+def _wrong_kernel(unit: Unit, numbers: range, tensor: str, found: Disagreement) -> WrongKernel:
     with np.errstate(all="ignore"):
         distances = np.abs(found.got.astype(np.complex128) - found.wanted)
     same = (found.got == found.wanted) | (np.isnan(found.got) & np.isnan(found.wanted))
     at = np.unravel_index(np.where(same, -1, np.nan_to_num(distances, nan=np.inf)).argmax(), same.shape)
     example = f"element {list(map(int, at))} is {found.got[at].item():.6g}, not {found.wanted[at].item():.6g}"
-    return WrongKernel(numbers, unit.launch, name_of(found.stored.value), found.error, found.allowed, example)
+    return WrongKernel(numbers, unit.launch, tensor, found.error, found.allowed, example)

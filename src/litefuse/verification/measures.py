@@ -6,7 +6,8 @@ import numpy as np
 
 from litefuse.numeric import Array
 
-HALF = np.finfo(np.float16)
+LARGEST_HALF, SMALLEST_HALF = 65504.0, 2.0**-14
+"""Below the smallest, halves lose digits; and some devices flush them to zero."""
 FULL_NUDGE, HALF_NUDGE = 2e-6, 2e-3
 """Relative changes of a few units in the last place."""
 
