@@ -113,6 +113,8 @@ class Segment:
 
     stage: int
     kernels: list[int]
+    has_branches: bool
+    """Whether independent kernels may run side by side."""
     memory_bytes: Memory
     tensors: list[ArenaTensor]
 

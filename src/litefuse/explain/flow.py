@@ -60,7 +60,7 @@ class Flow:
             self._finish(stage, self._add_program(stage.direct, inputs, on_host=False))
             return
         values = dict(enumerate(inputs))
-        carried = _Passed([self._add("carried", "from the stage before")]) if self._stage else None
+        carried = _Passed([self._add("carried", "an earlier stage")]) if self._stage else None
         for program, (takes, gives, _) in zip(programs, links, strict=True):
             for number in takes:
                 if number not in values:
@@ -83,7 +83,7 @@ class Flow:
             rest = [
                 maker for slot in range(len(types)) if slot not in stage.cut.asked for maker in makers[slot]
             ]
-            self._add("carried", "to the next stage", decision + rest)
+            self._add("carried", "a later stage", decision + rest)
             return
         for number, value, result in zip(self._main.outputs, results, types, strict=False):
             name = self._main.tensors[number].name
@@ -144,7 +144,7 @@ class Flow:
 
         memory = facts.Memory(plan.arena_bytes, plan.largest_live_set, plan.constants.nbytes)
         numbers = list(range(first, len(self.kernels)))
-        self.segments.append(facts.Segment(self._stage, numbers, memory, arena.tensors))
+        self.segments.append(facts.Segment(self._stage, numbers, plan.has_branches, memory, arena.tensors))
         return [_Passed(makers(tensor), tensor.name, tensor) for tensor in arena.outputs]
 
     def _kernel(self, launch: Launch) -> facts.Kernel:

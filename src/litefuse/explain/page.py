@@ -17,6 +17,7 @@ SCRIPTS = [
     "base",
     "model",
     "layout",
+    "minimap",
     "pane",
     "graphs",
     "kernels",
@@ -28,6 +29,7 @@ SCRIPTS = [
     "main",
 ]
 """Joined in this order into one scope."""
+STYLES = ["frame", "graphs", "sheets", "details"]
 
 
 def as_page(report: Explanation, sources: Sequence[str], title: str) -> str:
@@ -35,7 +37,8 @@ def as_page(report: Explanation, sources: Sequence[str], title: str) -> str:
     distinct = {source: number for number, source in enumerate(dict.fromkeys(sources))}
     data = _printable_throughout(dataclasses.asdict(report))
     data |= {"sources": list(distinct), "kernel_sources": [distinct[source] for source in sources]}
-    style, script = _asset("page.css"), "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
+    style = "\n".join(_asset(f"{name}.css") for name in STYLES)
+    script = "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
     return Template(_asset("page.html")).substitute(
         title=html.escape(printable(title)),
         style=style,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from litefuse.explain.facts import Explanation, Fate, Kernel, Memory
 from litefuse.explain.names import printable
 
-WIDTH = 110
+WIDTH = 108
 FEW = 6
 """How many of a kind the brief form lists."""
 FATES: dict[Fate, str] = {

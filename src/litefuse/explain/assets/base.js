@@ -15,7 +15,8 @@ function fill(node, ...children) {
 function configured(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
-    else if (name === "style") Object.assign(node.style, value); // the policy forbids the attribute
+    else if (name === "style")
+      Object.assign(node.style, value); // the policy forbids the attribute
     else if (value !== undefined) node.setAttribute(name, value);
   }
   return children.length ? fill(node, children) : node;
@@ -53,11 +54,18 @@ const whole = (number) => number.toLocaleString("en");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const shapeText = (shape) => (shape ? shape.join("×") || "scalar" : "");
-const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
-function size(bytes) {
+// Names tend to differ at their ends, so the middle goes.
+function shortened(text, length) {
+  const tail = Math.floor(length / 3);
+  return text.length > length
+    ? `${text.slice(0, length - tail - 1)}…${text.slice(text.length - tail)}`
+    : text;
+}
+
+function size(bytes, digits = 1) {
   const power = clamp(Math.floor(Math.log2(bytes || 1) / 10), 0, 3);
-  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB"][power]}`;
+  return `${Number((bytes / 1024 ** power).toFixed(digits))} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
 function duration(seconds) {
@@ -74,12 +82,19 @@ function sortableTable(columns, rows, keyOf, sortedBy, descending = false) {
   const body = html("tbody");
   const heads = columns.map((column) => {
     const click = () => sort(column, column !== sortedBy || !descending);
-    return html("th", { class: column.style }, column.order ? html("button", { click }, column.title) : column.title);
+    return html(
+      "th",
+      { class: column.style },
+      column.order ? html("button", { click }, column.title) : column.title,
+    );
   });
   function sort(column, down) {
     [sortedBy, descending] = [column, down];
     lines.sort((a, b) => (column.order(a.row) - column.order(b.row)) * (down ? -1 : 1));
-    fill(body, lines.map((line) => line.element));
+    fill(
+      body,
+      lines.map((line) => line.element),
+    );
     heads.forEach((head) => head.removeAttribute("aria-sort"));
     heads[columns.indexOf(column)].setAttribute("aria-sort", down ? "descending" : "ascending");
   }

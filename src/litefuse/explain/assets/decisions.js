@@ -5,7 +5,13 @@ function decisionList(title, explanation, entries) {
   const groups = [...groupBy(entries, (entry) => [`${entry.name}\n${entry.reason}`]).values()];
   const lines = groups.map((group) => {
     const [{ name, reason }] = group;
-    const summary = html("summary", {}, html("b", {}, name), reason && `: ${reason}`, muted(` × ${whole(group.length)}`));
+    const summary = html(
+      "summary",
+      {},
+      html("b", {}, name),
+      reason && `: ${reason}`,
+      muted(` × ${whole(group.length)}`),
+    );
     return html("details", {}, summary, chips(group.flatMap((entry) => entry.things)));
   });
   return [
@@ -17,15 +23,25 @@ function decisionList(title, explanation, entries) {
 
 function decisionsTab(element) {
   const rewrites = (status) =>
-    report.rewrites.filter((each) => each.status === status).map((each) => ({ ...each, things: each.operators }));
+    report.rewrites
+      .filter((each) => each.status === status)
+      .map((each) => ({ ...each, things: each.operators }));
   const hosted = report.host_operators.map((each) => ({ ...each, things: [operators[each.operator]] }));
   const refusals = kernels.flatMap((kernel) =>
     kernel.refusals.map(({ family, reason }) => ({ name: family, reason, things: [kernel] })),
   );
   fill(
     element,
-    decisionList("On the host", "Operators that the device leaves to the host, wholly or for a decision.", hosted),
-    decisionList("Rewrites declined", "The pattern was there, but so was a reason to leave it.", rewrites("declined")),
+    decisionList(
+      "On the host",
+      "Operators that the device leaves to the host, wholly or for a decision.",
+      hosted,
+    ),
+    decisionList(
+      "Rewrites declined",
+      "The pattern was there, but so was a reason to leave it.",
+      rewrites("declined"),
+    ),
     decisionList("Rewrites applied", "Changes to the graph, made before any fusion.", rewrites("applied")),
     decisionList("Refusals", "Families of kernels that couldn't take a task. Another one did.", refusals),
   );

@@ -21,13 +21,18 @@ const STEP_KINDS = {
 };
 
 const part = (title, ...children) => [html("h3", {}, title), children];
+const folded = (title, ...children) => html("details", {}, html("summary", {}, title), children);
 const chipsPart = (title, list) => list?.length > 0 && part(title, chips(list));
 const heading = (kind, name) => [paragraph(muted(kind)), html("h2", {}, name)];
 const namedLine = (name, text) => paragraph(html("code", {}, name), " ", muted(text));
 
 function factList(facts) {
   const given = Object.entries(facts).filter(([, value]) => value);
-  return html("dl", { class: "facts" }, given.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+  return html(
+    "dl",
+    { class: "facts" },
+    given.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
+  );
 }
 
 function fileTensorLine({ name, shape, dtype, is_constant, quantization: [scale, zero] }) {
@@ -38,10 +43,18 @@ function fileTensorLine({ name, shape, dtype, is_constant, quantization: [scale,
 function operatorDetails(operator) {
   const tensors = (title, numbers) =>
     numbers.length > 0 &&
-    part(title, numbers.map((n) => (n < 0 ? paragraph(muted("absent")) : fileTensorLine(tensorsOf(operator)[n]))));
+    part(
+      title,
+      numbers.map((n) => (n < 0 ? paragraph(muted("absent")) : fileTensorLine(tensorsOf(operator)[n]))),
+    );
   const where = subgraphs.length > 1 ? ` of subgraph ${operator.subgraph}` : "";
-  const fate = operator.fate === "host" ? `${FATES.host}${operator.reason ? `: ${operator.reason}` : ""}.` : FATES[operator.fate];
-  const rewrites = new Set(operator.rewrites.map((x) => `${x.name}: ${x.status}${x.reason && `, since ${x.reason}`}`));
+  const fate =
+    operator.fate === "host"
+      ? `${FATES.host}${operator.reason ? `: ${operator.reason}` : ""}.`
+      : FATES[operator.fate];
+  const rewrites = new Set(
+    operator.rewrites.map((x) => `${x.name}: ${x.status}${x.reason && `, since ${x.reason}`}`),
+  );
   const called = operator.calls.map((number) => operators.find((other) => other.subgraph === number));
   const kernel = operator.fate === "kernel" && operator.steps.length === 1 && operator.steps[0];
   return [
@@ -49,7 +62,11 @@ function operatorDetails(operator) {
     paragraph(fate),
     chipsPart("Runs in", operator.steps),
     chipsPart("Calls the subgraphs that start with", called.filter(Boolean)),
-    rewrites.size > 0 && part("Rewrites", [...rewrites].map((text) => paragraph(text))),
+    rewrites.size > 0 &&
+      part(
+        "Rewrites",
+        [...rewrites].map((text) => paragraph(text)),
+      ),
     tensors("Inputs", operator.inputs),
     tensors("Outputs", operator.outputs),
     kernel && sourceView(kernel),
@@ -59,21 +76,28 @@ function operatorDetails(operator) {
 function kernelDetails(kernel) {
   const absorbed = Object.entries(kernel.absorbed).map(([name, shape]) => namedLine(name, shapeText(shape)));
   const refusals = kernel.refusals.map(({ family, reason }) => paragraph(family, muted(`: ${reason}`)));
+  const tensors = (side) => {
+    const own = kernel.tensors.filter((tensor) => tensor[side].includes(kernel));
+    return own.length > 0 && chips(own);
+  };
   const times = isTimed && `${duration(kernel.seconds)}, ${percent(kernel.share)} of all`;
   return [
-    heading(`Kernel ${kernel.number}${segments.length > 1 ? `, in segment ${kernel.segment}` : ""}`, kernel.name),
+    heading(
+      `Kernel ${kernel.number}${segments.length > 1 ? `, in segment ${kernel.segment}` : ""}`,
+      kernel.name,
+    ),
     factList({
       Time: times && [times, !report.device.is_gpu && muted(" (no GPU)")],
       Choice: html("code", {}, kernel.choice),
       Launch: `${counted(kernel.groups, "group")} of ${counted(kernel.threads, "thread")}`,
       Shared: kernel.shared_bytes && size(kernel.shared_bytes),
       Constants: kernel.constant_bytes && size(kernel.constant_bytes),
-      Reads: kernel.tensors.some((x) => x.readers.includes(kernel)) && chips(kernel.tensors.filter((x) => x.readers.includes(kernel))),
-      Writes: chips(kernel.tensors.filter((tensor) => tensor.writers.includes(kernel))),
+      Reads: tensors("readers"),
+      Writes: tensors("writers"),
     }),
     chipsPart("The file's operators", [...kernel.callers, ...kernel.operators]),
     absorbed.length > 0 && part("Tensors that are never stored", absorbed),
-    refusals.length > 0 && part("Refused by", refusals),
+    refusals.length > 0 && folded(counted(refusals.length, "refusal"), refusals),
     sourceView(kernel),
   ];
 }
@@ -101,7 +125,10 @@ function tensorDetails(tensor) {
       Shape: tensor.label,
       Size: `${size(tensor.nbytes)} (${counted(tensor.nbytes, "byte")})`,
       Offset: whole(tensor.offset),
-      Lives: tensor.role === "reused" ? `from launch ${tensor.first} to ${tensor.last}` : `always, as ${tensor.role}`,
+      Lives:
+        tensor.role === "reused"
+          ? `from launch ${tensor.first} to ${tensor.last}`
+          : `always, as ${tensor.role}`,
     }),
     chipsPart("Written by", tensor.writers),
     chipsPart("Read by", tensor.readers),
@@ -116,11 +143,19 @@ function overview() {
   return [
     paragraph("Select an operator or a kernel to see its counterpart, its details and its source."),
     timeNote(),
-    report.depends_on_data && note("This model's course depends on its data. Other inputs may need other kernels."),
+    report.depends_on_data &&
+      note("This model's course depends on its data. Other inputs may need other kernels."),
     slowest.length > 0 &&
-      part("Slowest kernels", slowest.map((x) => html("p", { class: "ranked" }, meter(x.share, largestShare), chip(x)))),
+      part(
+        "Slowest kernels",
+        slowest.map((x) => html("p", { class: "ranked" }, meter(x.share, largestShare), chip(x))),
+      ),
     signatures.length > 1 &&
-      part("Signatures", signatures.map((x) => namedLine(x, report.signatures[x] === subgraphs[0].number && "shown"))),
+      part(
+        "Signatures",
+        signatures.map((x) => namedLine(x, report.signatures[x] === subgraphs[0].number && "shown")),
+        paragraph(muted("The option --signature chooses another.")),
+      ),
     part(
       "In the graphs",
       key("fused", "Operators in one kernel"),
@@ -138,6 +173,12 @@ function overview() {
 }
 
 function showDetails(thing) {
-  const views = { operator: operatorDetails, kernel: kernelDetails, step: stepDetails, port: portDetails, tensor: tensorDetails };
+  const views = {
+    operator: operatorDetails,
+    kernel: kernelDetails,
+    step: stepDetails,
+    port: portDetails,
+    tensor: tensorDetails,
+  };
   fill(byId("details"), thing ? views[thing.type](thing) : overview()).scrollTop = 0;
 }

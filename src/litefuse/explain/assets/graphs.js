@@ -13,7 +13,7 @@ function operatorNode(operator) {
     width: OPERATOR_WIDTH,
     style: FATE_STYLES[operator.fate] ?? "idle",
     title: operator.name,
-    left: shapeText(output?.shape),
+    left: operator.outputs.length > 1 ? counted(operator.outputs.length, "output") : shapeText(output?.shape),
     right: operator.tag,
     isFusedWith: (source) => own.some((kernel) => kernel.operators.includes(source.thing)),
   };
@@ -78,7 +78,9 @@ function graphsTab(element) {
 
   const bySubgraph = groupBy(operators, (operator) => [operator.subgraph]);
   const drawBefore = () =>
-    before.draw(subgraphs.map((each) => subgraphSection(each, bySubgraph.get(each.number) ?? [], toggle.checked)));
+    before.draw(
+      subgraphs.map((each) => subgraphSection(each, bySubgraph.get(each.number) ?? [], toggle.checked)),
+    );
   drawBefore();
   const stages = [...groupBy(steps, (step) => [step.stage])];
   after.draw((stages.length ? stages : [[0, []]]).map(stageSection));
@@ -87,14 +89,15 @@ function graphsTab(element) {
     refresh();
   });
 
+  let previous = null;
   return (selected, related) => {
-    if (selected?.fate === "constant" && !toggle.checked && selected !== toggle.shownFor) {
+    if (selected?.fate === "constant" && !toggle.checked && selected !== previous) {
       toggle.checked = true;
       drawBefore();
     }
-    toggle.shownFor = selected; // so that they can be hidden again
+    previous = selected; // so that they can be hidden again
     for (const pane of [before, after]) {
-      pane.light(selected);
+      pane.light(selected, related);
       pane.reveal(pane.places.has(selected) ? [selected] : related);
     }
   };

@@ -20,9 +20,9 @@ function mark() {
 function refresh() {
   for (const button of document.querySelectorAll("[data-tab]")) {
     button.setAttribute("aria-selected", button.dataset.tab === tab);
-    byId(button.dataset.tab).hidden = button.dataset.tab !== tab;
+    byId(`${button.dataset.tab}-tab`).hidden = button.dataset.tab !== tab;
   }
-  if (!followSelection.has(tab)) followSelection.set(tab, TABS[tab](byId(tab)));
+  if (!followSelection.has(tab)) followSelection.set(tab, TABS[tab](byId(`${tab}-tab`)));
   followSelection.get(tab)(selected, selected ? counterparts(selected) : []);
   mark();
 }
@@ -46,7 +46,8 @@ function followAddress() {
 
 function selectNeighbour(step) {
   const peers = [...things.values()].filter(
-    (thing) => thing.type === (selected?.type ?? (kernels.length ? "kernel" : "operator")) &&
+    (thing) =>
+      thing.type === (selected?.type ?? (kernels.length ? "kernel" : "operator")) &&
       (thing.fate !== "constant" || thing === selected || byId("constants")?.checked),
   );
   const next = peers[selected ? peers.indexOf(selected) + step : 0];
@@ -66,7 +67,10 @@ function showHeader() {
     Constants: segments.length && size(memory.constants),
   };
   const given = Object.entries(figures).filter(([, value]) => value);
-  fill(byId("figures"), given.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  fill(
+    byId("figures"),
+    given.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+  );
 }
 
 let pressed = { x: 0, y: 0 };
@@ -91,7 +95,9 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", followAddress);
 byId("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
 });
 

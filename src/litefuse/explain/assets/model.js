@@ -44,16 +44,18 @@ for (const rewrite of report.rewrites) {
 for (const hosted of report.host_operators) operators[hosted.operator].reason = hosted.reason;
 
 segments.forEach((segment) => segment.tensors.forEach((tensor) => (tensor.segment = segment)));
-segments.flatMap((segment) => segment.tensors).forEach((tensor, number) => {
-  register(tensor, "tensor", number, `${shapeText(tensor.shape)} ${tensor.dtype}`);
-  tensor.writers = tensor.writers.map((each) => kernels[each]);
-  tensor.readers = tensor.readers.map((each) => kernels[each]);
-  const users = [...new Set([...tensor.writers, ...tensor.readers])];
-  users.forEach((kernel) => kernel.tensors.push(tensor));
-  const span = tensor.role === "reused" ? users.map((kernel) => kernel.number) : tensor.segment.kernels;
-  tensor.first = span.reduce((a, b) => Math.min(a, b), span[0] ?? 0);
-  tensor.last = largest(span);
-});
+segments
+  .flatMap((segment) => segment.tensors)
+  .forEach((tensor, number) => {
+    register(tensor, "tensor", number, `${shapeText(tensor.shape)} ${tensor.dtype}`);
+    tensor.writers = tensor.writers.map((each) => kernels[each]);
+    tensor.readers = tensor.readers.map((each) => kernels[each]);
+    const users = [...new Set([...tensor.writers, ...tensor.readers])];
+    users.forEach((kernel) => kernel.tensors.push(tensor));
+    const span = tensor.role === "reused" ? users.map((kernel) => kernel.number) : tensor.segment.kernels;
+    tensor.first = span.reduce((a, b) => Math.min(a, b), span[0] ?? 0);
+    tensor.last = largest(span);
+  });
 
 // The inputs and outputs of the file's subgraphs.
 const ports = subgraphs.flatMap((subgraph) =>
@@ -81,11 +83,17 @@ function counterparts(thing) {
     case "tensor":
       return [...thing.writers, ...thing.readers];
     default:
-      return [...thing.operators, ...thing.callers, ...(thing.tensors ?? []), ...(thing.port ? [thing.port] : [])];
+      return [
+        ...thing.operators,
+        ...thing.callers,
+        ...(thing.tensors ?? []),
+        ...(thing.port ? [thing.port] : []),
+      ];
   }
 }
 
-const chip = (thing) => html("button", { class: "chip", "data-key": thing.key, title: thing.label }, thing.label);
+const chip = (thing) =>
+  html("button", { class: "chip", "data-key": thing.key, title: thing.label }, thing.label);
 const chips = (list) => html("div", { class: "chips" }, [...new Set(list)].map(chip));
 
 function meter(share, most) {
@@ -96,7 +104,9 @@ function meter(share, most) {
 // What the reader must know about the times, if anything.
 function timeNote() {
   if (report.device.backend === "numpy") {
-    return note("The numpy back end runs each operator on the host. It has no kernels to time, and no arena.");
+    return note(
+      "The numpy back end runs each operator on the host. It has no kernels to time, and no arena.",
+    );
   }
   if (!kernels.length) return note("This model needs no kernel.");
   if (!isTimed) return note("The kernels were not timed.");

@@ -11,7 +11,10 @@ class Pane {
 
   constructor(id, title, subtitle, controls) {
     this.canvas = html("div", { class: "canvas" });
-    this.jump = html("select", { "aria-label": "Go to", change: () => this.showSection(this.jump.selectedIndex) });
+    this.jump = html("select", {
+      "aria-label": "Go to",
+      change: () => this.showSection(this.jump.selectedIndex),
+    });
     const heading = html("h2", {}, title, muted(subtitle));
     const zoom = [
       tool("−", "Zoom out", () => this.zoom(this.scale / 1.3)),
@@ -19,7 +22,9 @@ class Pane {
       tool("Fit", "Fit the width", () => this.zoom(this.fittingScale())),
     ];
     const bar = html("div", { class: "pane-bar" }, heading, controls, this.jump);
-    this.element = html("div", { id, class: "pane" }, bar, this.canvas, html("div", { class: "zoom" }, zoom));
+    this.minimap = new Minimap(this.canvas);
+    const body = html("div", { class: "pane-body" }, this.canvas, this.minimap.element);
+    this.element = html("div", { id, class: "pane" }, bar, body, html("div", { class: "zoom" }, zoom));
     this.canvas.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
     this.canvas.addEventListener("pointermove", (event) => {
       const isDrag = event.buttons === 1 && event.pointerType === "mouse";
@@ -35,16 +40,26 @@ class Pane {
     this.places.clear();
     this.edges = [];
     this.starts = [];
-    const groups = sections.map((section, index) => this.drawSection(section, layouts[index], sections.length > 1));
+    const groups = sections.map((section, index) =>
+      this.drawSection(section, layouts[index], sections.length > 1),
+    );
     const head = svg("path", { d: "M0,0L7,3.5L0,7z" });
-    const size = { markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse" };
-    const arrow = svg("marker", { id: `${this.element.id}-arrow`, refX: 7, refY: 3.5, orient: 90, ...size }, head);
+    const extent = { markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse" };
+    const arrow = svg(
+      "marker",
+      { id: `${this.element.id}-arrow`, refX: 7, refY: 3.5, orient: 90, ...extent },
+      head,
+    );
     this.height += 2 * MARGIN;
     this.picture = svg("svg", { viewBox: `0 0 ${this.width} ${this.height}` }, arrow, groups);
     fill(this.canvas, this.picture);
-    fill(this.jump, sections.map((section) => html("option", {}, section.title.split(",")[0])));
+    this.minimap.draw([...this.places.values()], this.width, this.height);
+    fill(
+      this.jump,
+      sections.map((section) => html("option", {}, section.title.split(",")[0])),
+    );
     this.jump.hidden = sections.length < 2;
-    this.zoom(Math.max(this.fittingScale(), 0.8));
+    this.zoom(Math.max(this.fittingScale(), 0.88));
     this.showSection(0);
   }
 
@@ -55,10 +70,14 @@ class Pane {
     const top = start.y + (isTitled ? TITLE_HEIGHT : 0);
     this.starts.push(start);
     this.height = top + layout.height;
-    nodes.forEach((node) => this.places.set(node.thing, { x: left + node.x, y: top + node.y + NODE_HEIGHT / 2 }));
+    for (const { thing, x, y, width, share } of nodes) {
+      this.places.set(thing, { x: left + x, y: top + y + NODE_HEIGHT / 2, width, share });
+    }
     const edges = layout.edges.map((edge) => this.drawEdge(edge));
     return [
-      isTitled && start.y > MARGIN && svg("path", { class: "section-rule", d: `M0,${start.y}H${this.width}` }),
+      isTitled &&
+        start.y > MARGIN &&
+        svg("path", { class: "section-rule", d: `M0,${start.y}H${this.width}` }),
       isTitled && svg("text", { class: "section-title", x: start.x, y: start.y + 26 }, title),
       svg("g", { transform: `translate(${left},${top})` }, edges, nodes.map(drawNode)),
     ];
@@ -88,6 +107,7 @@ class Pane {
     this.picture.setAttribute("width", this.width * this.scale);
     this.picture.setAttribute("height", this.height * this.scale);
     canvas.scrollTo(held.x * this.scale - x, held.y * this.scale - y);
+    this.minimap.follow();
   }
 
   onWheel(event) {
@@ -120,7 +140,8 @@ class Pane {
     );
   }
 
-  light(selected) {
+  light(selected, related) {
+    this.minimap.mark([selected, ...related].map((thing) => this.places.get(thing)).filter(Boolean));
     this.edges.forEach(({ ends, element }) => element.classList.toggle("lit", ends.includes(selected)));
   }
 }
@@ -135,9 +156,10 @@ function drawNode({ thing, x, y, width, style, title, left, right = "", share })
     { class: `node ${style}`, "data-key": thing.key, transform: `translate(${x - width / 2},${y})` },
     svg("title", {}, thing.label),
     svg("rect", { class: "box", width, height: NODE_HEIGHT, rx: isPort ? NODE_HEIGHT / 2 : 6 }),
-    svg("text", { x: start, y: 16 }, shortened(title, Math.floor(room / CHARACTER))),
+    share > 0 &&
+      svg("rect", { class: "share", x: 1, y: 1, width: (width - 2) * share, height: NODE_HEIGHT - 2, rx: 5 }),
+    svg("text", { x: start, y: left || right ? 16 : 23 }, shortened(title, Math.floor(room / CHARACTER))),
     svg("text", { class: "small", x: start, y: 30 }, shortened(left, leftRoom)),
     right && svg("text", { class: "small right", x: width - 8, y: 30 }, right),
-    share > 0 && svg("rect", { class: "share", x: 8, y: NODE_HEIGHT - 5, height: 3, rx: 1, width: room * share }),
   );
 }

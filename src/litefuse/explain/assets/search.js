@@ -8,7 +8,9 @@ function matchesOf(query) {
   const matches = [];
   for (const thing of [...kernels, ...operators, ...ports]) {
     const numbers = thing.type === "operator" ? [...thing.outputs, ...thing.inputs] : [];
-    const own = numbers.filter((n) => n >= 0 && (thing.outputs.includes(n) || tensorsOf(thing)[n].is_constant));
+    const own = numbers.filter(
+      (n) => n >= 0 && (thing.outputs.includes(n) || tensorsOf(thing)[n].is_constant),
+    );
     const hint = holds(thing.label) ? thing.type : own.map((n) => tensorsOf(thing)[n].name).find(holds);
     if (hint) matches.push({ thing, hint });
   }
@@ -27,11 +29,24 @@ function setUpSearch() {
   const update = () => {
     const query = input.value.trim().toLowerCase();
     const matches = query ? matchesOf(query) : [];
-    const lines = matches.slice(0, MOST_MATCHES).map(({ thing, hint }) =>
-      html("button", { "data-key": thing.key, click: () => input.blur() }, html("code", {}, thing.label), " ", muted(hint)),
-    );
+    const lines = matches
+      .slice(0, MOST_MATCHES)
+      .map(({ thing, hint }) =>
+        html(
+          "button",
+          { "data-key": thing.key, click: () => input.blur() },
+          html("code", {}, thing.label),
+          " ",
+          muted(hint),
+        ),
+      );
     const rest = matches.length - lines.length;
-    fill(list, lines, rest > 0 && muted(`and ${whole(rest)} more`), !matches.length && muted("Nothing has that name."));
+    fill(
+      list,
+      lines,
+      rest > 0 && muted(`and ${whole(rest)} more`),
+      !matches.length && muted("Nothing has that name."),
+    );
     list.hidden = !query;
     found = new Set(matches.map((match) => match.thing));
     move(-current);

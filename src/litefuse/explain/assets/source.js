@@ -2,11 +2,17 @@
 
 const TOKENS = {
   comment: /\/\/.*|^\s*#.*/,
-  keyword: /\b(?:if|else|for|while|return|break|continue|const|static|inline|extern|asm|volatile|layout|kernel|__[a-z_]+)\b/,
+  keyword:
+    /\b(?:if|else|for|while|return|break|continue|const|static|inline|extern|asm|volatile|layout|kernel|__[a-z_]+)\b/,
   type: /\b(?:void|bool|unsigned|u?(?:char|short|int|long)\d*|(?:float|half|[biu]?vec)\d*)\b/,
   literal: /\b\d[\w.]*(?:(?<=e)[+-]\w+)?/,
 };
-const ANY_TOKEN = new RegExp(Object.values(TOKENS).map((pattern) => `(${pattern.source})`).join("|"), "g");
+const ANY_TOKEN = new RegExp(
+  Object.values(TOKENS)
+    .map((pattern) => `(${pattern.source})`)
+    .join("|"),
+  "g",
+);
 const MOST_COLOURED_LINES = 1500;
 
 function coloured(line) {
@@ -24,7 +30,9 @@ function sourceView(kernel) {
   const which = report.kernel_sources[kernel.number];
   const source = report.sources[which];
   const lines = source.trimEnd().split("\n");
-  const shown = lines.map((line, index) => html("span", {}, index < MOST_COLOURED_LINES ? coloured(line) : line, "\n"));
+  const shown = lines.map((line, index) =>
+    html("span", {}, index < MOST_COLOURED_LINES ? coloured(line) : line, "\n"),
+  );
   const code = html("pre", { class: "source" }, shown);
   const copy = tool("Copy", "Copy the source", async () => {
     try {
@@ -39,7 +47,7 @@ function sourceView(kernel) {
   });
   const twins = kernels.filter((other) => other !== kernel && report.kernel_sources[other.number] === which);
   return [
-    twins.length > 0 && part("The same source as", chips(twins)),
+    twins.length > 0 && folded(`${counted(twins.length, "other kernel")} with this source`, chips(twins)),
     html("h3", {}, html("span", {}, `Source, ${counted(lines.length, "line")}`), copy, widen),
     code,
   ];
