@@ -14,7 +14,7 @@ from litefuse.kernels.sinks import Sink, operands_of, plain_sink
 from litefuse.kernels.teams import State, combine_states, pairwise
 from litefuse.kernels.views import Index, KernelMath, Memory, View
 from litefuse.lang import Builder, Expr, Type
-from litefuse.lang.expr import INT_MAX
+from litefuse.lang.types import INT_MAX
 from litefuse.numeric import Shape, ceil_div, even_share, power_of_two_from
 from litefuse.sizes import today
 

@@ -2,8 +2,9 @@
 
 from litefuse.lang.builder import Builder, Shared, Variable
 from litefuse.lang.capabilities import Capabilities
-from litefuse.lang.expr import Expr, Operand, Type
+from litefuse.lang.expr import Expr, Operand
 from litefuse.lang.ir import Buffer, Kernel, Space
+from litefuse.lang.types import Type
 
 __all__ = [
     "Buffer",

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from litefuse.errors import UnsupportedError
-from litefuse.lang import expr, ir
+from litefuse.lang import ir, scalars
 from litefuse.lang.capabilities import Capabilities
-from litefuse.lang.expr import Expr, Operand, Pool, Type
+from litefuse.lang.expr import Expr, Operand, Pool
 from litefuse.lang.ir import Buffer, Space
 from litefuse.lang.schedule import constant_loads, postorder, schedule
+from litefuse.lang.types import INT_MAX, INTEGERS, Type
 from litefuse.sizes import bounds, today
 
 
@@ -38,7 +39,7 @@ class Variable:
         self._builder.emit(ir.Assign(self.name, self._builder.typed(value, self.type), "set"))
 
     def add(self, value: Operand) -> None:
-        if self.type in expr.INTEGERS:  # += doesn't wrap around in C
+        if self.type in INTEGERS:  # += doesn't wrap around in C
             self.set(self.get() + value)
         else:
             self._builder.emit(ir.Assign(self.name, self._builder.typed(value, self.type), "add"))
@@ -117,24 +118,28 @@ class Builder:
     def typed(self, operand: Operand, type: Type) -> Expr:
         """An operand that must be of this type; an index may stand for any integer."""
         value = self.pool.wrap(operand, type)
-        if value.type is not type and not (value.type is Type.INDEX and type in expr.INTEGERS):
+        if value.type is not type and not (value.type is Type.INDEX and type in INTEGERS):
             raise TypeError(f"a value of type {value.type.value} stands where {type.value} is needed")
-        return expr.cast(value, type)
+        return scalars.cast(value, type)
 
     def select(self, condition: Operand, a: Operand, b: Operand) -> Expr:
-        return expr.select(self.value(condition), a, b)
+        return scalars.select(self.value(condition), a, b)
 
     def min(self, a: Operand, b: Operand) -> Expr:
-        return expr.extreme("min", a, b) if isinstance(a, Expr) else expr.extreme("min", self.value(b), a)
+        return (
+            scalars.extreme("min", a, b) if isinstance(a, Expr) else scalars.extreme("min", self.value(b), a)
+        )
 
     def max(self, a: Operand, b: Operand) -> Expr:
-        return expr.extreme("max", a, b) if isinstance(a, Expr) else expr.extreme("max", self.value(b), a)
+        return (
+            scalars.extreme("max", a, b) if isinstance(a, Expr) else scalars.extreme("max", self.value(b), a)
+        )
 
     def cast(self, value: Operand, type: Type) -> Expr:
-        return expr.cast(self.value(value), type)
+        return scalars.cast(self.value(value), type)
 
     def bitcast(self, value: Expr, type: Type) -> Expr:
-        return expr.bitcast(value, type)
+        return scalars.bitcast(value, type)
 
     def is_finite(self, value: Expr) -> Expr:
         """Of a float32. It goes by the bits, since a compiler may assume that every float is."""
@@ -152,7 +157,7 @@ class Builder:
         return self.pool.make("complex", Type.C64, tuple(self.typed(x, Type.F32) for x in (real, imaginary)))
 
     def parts(self, value: Expr) -> tuple[Expr, Expr]:
-        return expr.part(value, 0), expr.part(value, 1)
+        return scalars.part(value, 0), scalars.part(value, 1)
 
     def call(self, function: str, *arguments: Operand) -> Expr:
         """Apply one of the float functions that `litefuse.numeric` defines."""
@@ -312,7 +317,7 @@ class Builder:
 
 def _last(count: int) -> int:
     """The most that a counter below `count` can be."""
-    return int(min(bounds(count)[1], expr.INT_MAX)) - 1
+    return int(min(bounds(count)[1], INT_MAX)) - 1
 
 
 def are_neighbours(values: Sequence[Expr]) -> bool:

@@ -32,6 +32,8 @@ class Capabilities:
     """Kernels that don't depend on each other can run side by side."""
     dependent_launch: bool = False
     """A kernel may start before the one before it has ended, and wait for it."""
+    launch_microseconds: float = 5.0
+    """What each launch costs beyond one in a CUDA graph."""
 
     def holds(self, dtype: DType) -> bool:
         """Whether kernels can compute on tensors of this type."""

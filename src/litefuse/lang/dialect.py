@@ -8,7 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from litefuse.lang import ir
-from litefuse.lang.expr import FLOATS, INT_MIN, UNSIGNED, Expr, Type
+from litefuse.lang.expr import Expr
+from litefuse.lang.types import FLOATS, INT_MIN, UNSIGNED, Type
 
 ENTRY = "litefuse_kernel"
 """Every kernel has this name, so that equal layers have equal source."""

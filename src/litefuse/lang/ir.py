@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from litefuse.lang.expr import Expr, Type
+from litefuse.lang.expr import Expr
+from litefuse.lang.types import Type
 from litefuse.numeric import widened
 
 WARP = 32

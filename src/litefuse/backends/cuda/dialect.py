@@ -7,8 +7,9 @@ import numpy as np
 
 from litefuse.lang import ir
 from litefuse.lang.dialect import ENTRY, Dialect
-from litefuse.lang.expr import FLOATS, Expr, Type
+from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Space
+from litefuse.lang.types import FLOATS, Type
 from litefuse.numeric import round_up
 
 INLINE = "__device__ __forceinline__"

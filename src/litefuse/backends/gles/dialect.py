@@ -10,8 +10,9 @@ import numpy as np
 from litefuse.backends.gles import functions
 from litefuse.lang import ir
 from litefuse.lang.dialect import Dialect
-from litefuse.lang.expr import Expr, Type
+from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Space
+from litefuse.lang.types import Type
 from litefuse.numeric import DType, ceil_div
 
 ARGUMENTS = "arguments"

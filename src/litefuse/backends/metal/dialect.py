@@ -7,8 +7,9 @@ import numpy as np
 
 from litefuse.lang import ir
 from litefuse.lang.dialect import ELEMENTS, ENTRY, Dialect
-from litefuse.lang.expr import Expr, Type
+from litefuse.lang.expr import Expr
 from litefuse.lang.ir import WARP, Space
+from litefuse.lang.types import Type
 from litefuse.numeric import round_up
 
 LANES = "xyzw"

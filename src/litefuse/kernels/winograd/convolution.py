@@ -33,7 +33,7 @@ from litefuse.kernels.winograd.transforms import (
     transform_work,
 )
 from litefuse.lang import Builder
-from litefuse.lang.expr import INT_MAX
+from litefuse.lang.types import INT_MAX
 from litefuse.numeric import Array
 from litefuse.sizes import today
 

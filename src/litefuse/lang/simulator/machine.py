@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from litefuse.lang import ir
-from litefuse.lang.expr import Expr, Type
+from litefuse.lang.expr import Expr
 from litefuse.lang.ir import WARP, Buffer, Space
 from litefuse.lang.simulator.memory import SEVERAL, Fault, SharedArray, Tensor, addresses
 from litefuse.lang.simulator.values import DTYPES, compute
+from litefuse.lang.types import Type
 from litefuse.numeric import Array
 
 THREADS_AT_ONCE = 1 << 15

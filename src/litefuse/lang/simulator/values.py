@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from litefuse.lang.expr import FLOATS, Expr, Type
+from litefuse.lang.expr import Expr
+from litefuse.lang.types import FLOATS, Type
 from litefuse.numeric import (
     FUNCTIONS,
     Array,

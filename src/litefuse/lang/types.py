@@ -1,0 +1,35 @@
+"""The types of the kernel language's values."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+INT_MIN, INT_MAX = -(2**31), 2**31 - 1
+
+
+class Type(enum.Enum):
+    """What a register holds. Tensors of narrower types are widened as they are loaded."""
+
+    INDEX = "index"
+    BOOL = "bool"
+    F32 = "float32"
+    F64 = "float64"
+    I32 = "int32"
+    U32 = "uint32"
+    I64 = "int64"
+    U64 = "uint64"
+    C64 = "complex64"
+    """A pair of floats. It is only made, taken apart, selected and moved."""
+    HALVES = "halves"
+    """Two halves in one register, as tensor cores take them."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype({"index": "int32", "halves": "uint32"}.get(self.value, self.value))
+
+
+FLOATS = (Type.F32, Type.F64)
+INTEGERS = (Type.I32, Type.U32, Type.I64, Type.U64)
+UNSIGNED = {Type.I32: Type.U32, Type.I64: Type.U64}
+"""The counterpart of each signed type."""
