@@ -72,6 +72,8 @@ class Spoilt:
             calls.append([value.copy() for value in self.case.inputs])
             for value in filter(can_be_spoilt, calls[-1]):
                 value.flat[random.integers(0, value.size, min(3, 1 + value.size // 200))] = special
+                if value.size > 200:
+                    value.flat[-1] = special  # which a kernel reads again in place of those beyond the end
         return calls
 
     @functools.cached_property

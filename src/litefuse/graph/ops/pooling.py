@@ -120,7 +120,7 @@ class Unpool(Formula):
                 pixel.append(last - back)
                 tap.append(offset + back * window.stride[axis])
             inside = m.inside(pixel, values.shape[1:3]) & m.inside(tap, window.size)
-            named = m.to_index(taps(at[0], *pixel, at[3], where=inside))
+            named = m.to_index(m.max(taps(at[0], *pixel, at[3], where=inside), -1.0))  # NaN names no tap
             chosen = inside & m.equal(named, tap[0] * window.size[1] + tap[1])
             return [m.where(chosen, values(at[0], *pixel, at[3], where=inside), result)]
 
