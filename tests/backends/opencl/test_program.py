@@ -38,6 +38,16 @@ def test_arena_and_constants_split_at_the_largest_buffer():
     Target("small_buffers", lambda: device).check(wide)
 
 
+@pytest.mark.parametrize("name", ["detection_heads", "conv-groups_odd", "sequence_lstm-cifg_projection"])
+def test_tensors_pass_through_pinned_memory_to_a_device_with_its_own(name):
+    device = copy.copy(real_device("opencl"))
+    device.has_own_memory = True
+    target = Target("own_memory", lambda: device)
+    with target.open(case_named(name).model) as model:
+        assert all(program._staging for program in model._programs)
+    target.check(case_named(name))
+
+
 def test_pocl_without_its_linker_is_left_out(monkeypatch):
     monkeypatch.setenv("PATH", "")
     try:

@@ -27,6 +27,7 @@ class OpenCLDevice(KernelDevice):
         self.is_gpu = bool(device.type & cl.device_type.GPU) and not any(
             x in self.name.lower() for x in SOFTWARE
         )
+        self.has_own_memory = not device.host_unified_memory
         self.capabilities = Capabilities(
             is_gpu=bool(device.type & cl.device_type.GPU),
             compute_units=device.max_compute_units,
@@ -49,7 +50,9 @@ class OpenCLDevice(KernelDevice):
 
     def open(self, plan: Plan, poison: bool = False) -> Program:
         with driver_errors(plan.arena_bytes + plan.constants.nbytes):
-            return OpenCLProgram(plan, self._context, self.capabilities.max_buffer_bytes, poison)
+            return OpenCLProgram(
+                plan, self._context, self.capabilities.max_buffer_bytes, poison, self.has_own_memory
+            )
 
 
 def find_devices() -> list[Device]:

@@ -13,6 +13,7 @@ from litefuse.backends.base import POISON, Held, Program, compile_error, out_of_
 from litefuse.backends.opencl.dialect import OpenCLDialect
 from litefuse.backends.opencl.driver import allocate, build, driver_errors
 from litefuse.backends.opencl.parked import ParkedBuffer
+from litefuse.backends.opencl.staging import MOST_BYTES, Staging, staged_bytes
 from litefuse.compiler import Launch, Plan, Region
 from litefuse.lang.dialect import ENTRY
 from litefuse.numeric import Array
@@ -38,9 +39,9 @@ def _compile(context: cl.Context, launches: Sequence[Launch], sources: Sequence[
 class OpenCLProgram(Program):
     plan: Plan
 
-    def __init__(self, plan: Plan, context: cl.Context, segment: int, poison: bool) -> None:
+    def __init__(self, plan: Plan, context: cl.Context, segment: int, poison: bool, stages: bool) -> None:
         self.sources = [OpenCLDialect.source_of(launch.kernel) for launch in plan.launches]
-        self._segment, self._poison = segment, poison
+        self._segment, self._poison, self._stages = segment, poison, stages
         self._capacity, self._has_run = context.devices[0].global_mem_size, False
         self._require_room(plan)
         self._queue = cl.CommandQueue(context)
@@ -67,7 +68,9 @@ class OpenCLProgram(Program):
         nbytes, segment = self._require_room(plan), self._segment
         with driver_errors(nbytes):
             starts = range(0, plan.arena_bytes, segment)
-            self._arena = [allocate(self._queue, min(segment, plan.arena_bytes - start)) for start in starts]
+            arena = [allocate(self._queue, min(segment, plan.arena_bytes - start)) for start in starts]
+            is_staged = self._stages and 0 < staged_bytes(plan) <= min(segment, MOST_BYTES)
+            self._arena, self._staging = arena, Staging(self._queue, plan, arena[0]) if is_staged else None
             self.plan, self._nbytes, self._launches = plan, nbytes, []
             for launch, kernel in zip(plan.launches, self._kernels, strict=True):
                 arguments: list[Any] = []
@@ -121,13 +124,14 @@ class OpenCLProgram(Program):
             raise
         self._has_run = True
 
-    def _start(self, inputs: Sequence[Held]) -> None:
+    def _fill_with_poison(self) -> None:
         if self._poison:
             state = self.read_state()
             for buffer in self._arena:
                 cl.enqueue_fill_buffer(self._queue, buffer, np.full(1, POISON, np.uint8), 0, buffer.size)
             self.write_state(state)
-        self._write(self.plan.inputs, inputs)
+
+    def _launch(self) -> None:
         if self._has_run:
             self._enqueue(len(self._launches))
         else:
@@ -135,12 +139,18 @@ class OpenCLProgram(Program):
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with driver_errors(self._nbytes):
-            self._start(inputs)
+            self._fill_with_poison()
+            if self._staging:
+                return self._staging.run(inputs, self._launch)
+            self._write(self.plan.inputs, inputs)
+            self._launch()
             return self._read(self.plan.outputs)
 
     def run_linked(self, inputs: Sequence[Held], park: Sequence[bool]) -> list[Held]:
         with driver_errors(self._nbytes):
-            self._start(inputs)
+            self._fill_with_poison()
+            self._write(self.plan.inputs, inputs)
+            self._launch()
             regions = self.plan.outputs
             parked = [
                 self._copy(x) if stays and x.nbytes else None for x, stays in zip(regions, park, strict=True)
@@ -181,3 +191,4 @@ class OpenCLProgram(Program):
 
     def close(self) -> None:
         self._kernels, self._launches, self._arena, self._constants = [], [], [], []
+        self._staging = None
