@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,18 +88,21 @@ def launches(model: Model) -> list[Launch]:
 def device_seconds(model: Model) -> float:
     """One call with its inputs already on the device: replays back to back and one wait, divided."""
     with _borrowed(model) as programs:
-        return sum(_median_replay(program, len(program.sources), budget=0.3) for program in programs)
+        return sum(statistics.median(_replays(x, len(x.sources), budget=0.3)) for x in programs)
 
 
 def kernel_seconds(model: Model) -> list[float]:
     """What each launch adds to the time of those before it.
 
-    Timing a kernel alone would miss that it overlaps its neighbours. Noise can make a figure negative.
+    Timing a kernel alone would miss that it overlaps its neighbours.
     """
     seconds: list[float] = []
     with _borrowed(model) as programs:
         for program in programs:
-            totals = [_median_replay(program, count + 1, budget=0.0) for count in range(len(program.sources))]
+            counts = range(len(program.sources), 0, -1)
+            # Noise only ever adds time, and fewer launches never take longer.
+            fastest = accumulate((min(_replays(program, count, budget=0.0)) for count in counts), min)
+            totals = reversed(list(fastest))
             seconds += [after - before for before, after in pairwise([0.0, *totals])]
     return seconds
 
@@ -115,7 +118,7 @@ def _borrowed(model: Model) -> Iterator[list[Program]]:
                 program.write_state(state)
 
 
-def _median_replay(program: Program, launches: int, budget: float) -> float:
+def _replays(program: Program, launches: int, budget: float) -> list[float]:
     samples: list[float] = []
     with program.replayer(launches) as replay:
         replay(1)
@@ -127,4 +130,4 @@ def _median_replay(program: Program, launches: int, budget: float) -> float:
             before = time.perf_counter()
             replay(replays)
             samples.append((time.perf_counter() - before) / replays)
-    return statistics.median(samples)
+    return samples

@@ -1,17 +1,19 @@
 """A fault gets its kernel named, and right kernels never are."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from litefuse import planning
-from litefuse.backends.base import Device
+from litefuse.backends.cuda.pipelined import PipelinedProgram
 from litefuse.backends.opencl.program import OpenCLProgram
-from litefuse.compiler.batching import part_of
+from litefuse.compiler import batching
 from litefuse.lang import Space
 from tests.support import flows, quantized
 from tests.support.builder import Builder
+from tests.support.cuda_stand_in import Driver
 from tests.support.faults import FaultyDevice, changed_launch, scaled_weights
 from tests.support.forcing import FAMILIES, ForcedDevice, case_named
 from tests.support.layers import concat, conv, dense, depthwise
@@ -184,32 +186,26 @@ def test_outputs_that_a_replay_does_not_give(verify, monkeypatch):
     assert (verdict.ok, verdict.kernels.wrong, verdict.kernels.repeats) == (False, None, False)
 
 
-class InTwoParts(Device):
-    """Runs a batch by halves, as CUDA runs a large one."""
-
-    name, backend, is_gpu = "halves", "simulator", False
-
-    def __init__(self, device):
-        self._device = device
-
-    def load(self, graph, options):
-        program = self._device.load(part_of(graph, 2), options)
-        run = program.run
-        program.run = lambda inputs: [
-            np.concatenate(parts)
-            for parts in zip(*(run([np.split(x, 2)[n] for x in inputs]) for n in range(2)), strict=True)
-        ]
-        return program
+@pytest.fixture(params=["stand_in", "cuda_fp32"])
+def cuda(request):
+    if request.param != "stand_in":
+        yield next(target for target in TARGETS if target.name == request.param).device()
+        return
+    gc.collect()  # what real drivers own mustn't be given to this one to free
+    with pytest.MonkeyPatch.context() as patch:
+        driver = Driver()
+        yield driver.install(patch)
+        driver.retire()
+    assert not driver.faults
 
 
-def test_a_batch_that_runs_in_parts(verify):
-    assert_right(verify(network(batch=4), InTwoParts(simulator())))
-    faulty = InTwoParts(FaultyDevice(simulator(), scaled_weights("conv+add+relu")))
-    assert verify(network(batch=4), faulty).kernels.wrong.tensor == "fused"
+def test_a_pipelined_batch(verify, cuda, monkeypatch):
+    monkeypatch.setattr(batching, "FEWEST_ITEMS", 2)
+    monkeypatch.setattr(batching, "FEWEST_BYTES", 1)
+    assert_right(verify(network(batch=4), cuda))
 
-
-def test_a_pipelined_batch_on_cuda(verify):
-    device = next(target for target in TARGETS if target.name == "cuda_fp32").device()
-    g = Builder()
-    model = g.finish(conv(conv(g.input((32, 128, 128, 4)), 4, 3).op("TANH"), 4, 3))
-    assert_right(verify(model, device))
+    start, spoil = PipelinedProgram.__init__, scaled_weights("conv+add+relu")
+    monkeypatch.setattr(
+        PipelinedProgram, "__init__", lambda self, plan, *rest: start(self, spoil(plan), *rest)
+    )
+    assert verify(network(batch=4), cuda).kernels.wrong.tensor == "fused"

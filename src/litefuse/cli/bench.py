@@ -149,7 +149,7 @@ def _kernel_slices(kernels: Sequence[dict[str, Any]], start: float) -> list[trac
     """End to end, each as long as it adds."""
     slices = []
     for number, kernel in enumerate(kernels):
-        span = Span(start, max(0.0, kernel["seconds"]))
+        span = Span(start, max(trace.SHORTEST, kernel["seconds"]))
         details = {"launch": number, "operators": ", ".join(kernel["operators"]), "choice": kernel["choice"]}
         slices.append(trace.Slice(kernel["name"], span, details))
         start += span.seconds

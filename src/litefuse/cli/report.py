@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from litefuse.backends import Device
-from litefuse.explain import printable
+from litefuse.explain import printable, size
 
 __all__ = ["Report", "device_data", "device_text", "duration", "printable", "size", "table"]
 
@@ -40,10 +40,3 @@ def duration(seconds: float) -> str:
     if abs(seconds) < 1e-3:
         return f"{seconds * 1e6:.1f} us"
     return f"{seconds * 1e3:.2f} ms" if abs(seconds) < 1 else f"{seconds:.2f} s"
-
-
-def size(nbytes: int) -> str:
-    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
-        if nbytes >> shift:
-            return f"{nbytes / (1 << shift):.1f} {unit}"
-    return f"{nbytes} bytes"

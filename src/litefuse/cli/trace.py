@@ -13,6 +13,8 @@ MOST_CALLS = 2000
 """On one track. A fast model makes tens of thousands a second."""
 GAP = 0.002
 """In microseconds. Perfetto drops a slice that rounding has made overlap its neighbour."""
+SHORTEST = 1e-8
+"""In seconds. Perfetto nests slices that start together."""
 
 
 class Slice(NamedTuple):

@@ -24,7 +24,8 @@ def read_after(
         if region.offset not in offsets:
             contents[region] = _poison(region)  # so that an element which is never written shows
     contents = {region: array for region, array in contents.items() if region.nbytes}
-    program.adopt(replace(plan, states=list(contents), reused_from=plan.arena_bytes))
+    reach = max([plan.reused_from, *(region.end for region in contents)])
+    program.adopt(replace(plan, states=list(contents), reused_from=reach))
     program.write_state(list(contents.values()))
     with program.replayer(launches) as replay:
         replay(1)
