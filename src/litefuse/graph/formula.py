@@ -134,6 +134,13 @@ class Math(ABC):
             state = step(i, *state)
         return state
 
+    def fold_some(self, count: Scalar, most: int, start: Scalar, step: Callable[..., Scalar]) -> Scalar:
+        """Apply `step(i, state) -> state` so many times as the data says, up to `most`."""
+        state = start
+        for i in range(min(most, int(np.max(count, initial=0)))):
+            state = self.where(i < count, step(i, state), state)
+        return state
+
     def clip(self, value: Scalar, low: Scalar, high: Scalar) -> Scalar:
         return self.min(self.max(value, low), high)
 

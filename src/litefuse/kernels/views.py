@@ -256,3 +256,9 @@ class KernelMath(Math):
             for variable, value in zip(state, step(i, *(variable.get() for variable in state)), strict=True):
                 variable.set(value)
         return [variable.get() for variable in state]
+
+    def fold_some(self, count: Scalar, most: int, start: Scalar, step: Callable[..., Scalar]) -> Scalar:
+        state = self._k.variable(start)
+        for i in self._k.repeat(self.clip(count, 0, most), unroll=4):
+            state.set(step(i, state.get()))
+        return state.get()

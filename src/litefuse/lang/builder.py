@@ -227,6 +227,13 @@ class Builder:
             with self._inside(ir.Loop(counter, self.value(count), unroll)):
                 yield counter
 
+    def repeat(self, count: Expr, unroll: int = 1) -> Iterator[Expr]:
+        """As `range`, with a count of each thread's own."""
+        counter = self.pool.symbol(self.fresh("i"), Type.INDEX, 0, max(1, count.high - 1))
+        self.evaluate([count])
+        with self._inside(ir.Loop(counter, count, unroll)):
+            yield counter
+
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         if condition.is_true:

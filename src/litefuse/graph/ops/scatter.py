@@ -34,7 +34,7 @@ LAST = Merge("last", lambda m, a, b: b, np.ndarray.__setitem__)
 
 @dataclass(frozen=True)
 class Collect(Formula):
-    """Takes updates [count, width], a tensor that says where they go, and the scalar that rows start as."""
+    """Takes updates [count, width], tensors that say where they go, and the scalar that rows start as."""
 
     merge: Merge
     rows: int
@@ -52,7 +52,7 @@ class Collect(Formula):
         return max(1, self.turns)
 
     def output(self, *inputs: TensorType) -> TensorType:
-        updates, _, start = inputs
+        updates, start = inputs[0], inputs[-1]
         require(
             start.dtype == updates.dtype, f"its values are {updates.dtype}, and its default {start.dtype}"
         )
@@ -92,6 +92,26 @@ class ListedScatter(Collect):
             return [m.where(number >= 0, self.merge.function(m, held, update), held)]
 
         return m.cast(m.fold(self.turns, [start()], take)[0], self.dtype)
+
+
+class SortedScatter(Collect):
+    """By the updates' numbers [count], sorted from the last row down, and where each row's end [rows + 1]."""
+
+    def element(self, m: Math, at: Coordinates, *inputs: Source) -> Scalar:
+        updates, order, ends, start = inputs
+        first, end = m.to_index(ends(at[0] + 1)), m.to_index(ends(at[0]))
+
+        def take(turn: Scalar, held: Scalar) -> Scalar:
+            return self.merge.function(m, held, updates(m.to_index(order(first + turn)), at[1]))
+
+        return m.cast(m.fold_some(end - first, self.turns, start(), take), self.dtype)
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        updates, order, ends, start = inputs
+        result = np.full((self.rows, updates.shape[1]), start, updates.dtype)
+        targets = np.repeat(np.arange(self.rows)[::-1], np.diff(ends[::-1]))
+        self.merge.in_place(result, targets, updates[order[ends[-1] : ends[0]]])
+        return [result]
 
 
 def list_updates(targets: Array, rows: int) -> Array | None:

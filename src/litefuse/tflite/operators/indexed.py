@@ -5,17 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from litefuse.graph import Value, compose
+from litefuse.graph import Value, compose, sorting
 from litefuse.graph.op import require
 from litefuse.graph.ops import scatter
 from litefuse.graph.ops.elementwise import Elementwise
 from litefuse.graph.ops.indexed import Gather, Offsets, OneHot, ReverseSequence, UpdateSlice
+from litefuse.graph.ops.ordering import CountFrom
 from litefuse.numeric import Array, Shape
-from litefuse.sizes import today
+from litefuse.sizes import is_fixed, today
 from litefuse.tflite.operators.typed import NUMBERS, ORDERED, typed_input
 from litefuse.tflite.questions import require_within_limits
 from litefuse.tflite.site import Site, lowers, normal_axis
 
+MOST_COMPARED = 2048
+"""Up to so many updates, each element of a result looks at them all. More are sorted by their row first."""
 _TO_POSITIONS = Elementwise("cast", lambda m, x: m.to_index(x), dtype=np.int32)
 
 
@@ -182,11 +185,22 @@ def _scatter(
     if known is not None:
         graph.folding.require_room(4 * today(rows))
     lists = None if known is None else scatter.list_updates(known, rows)
-    if lists is None:
+    if lists is None and is_fixed(targets.size) and targets.size > MOST_COMPARED:
+        op = scatter.SortedScatter(merge, rows, targets.size, updates.dtype)
+        result = site.apply(op, updates, *_by_row(site, targets, rows), start)
+    elif lists is None:
         result = site.apply(
             scatter.Scatter(merge, rows, targets.size, updates.dtype), updates, targets, start
         )
     else:
-        op = scatter.ListedScatter(merge, rows, lists.shape[1], updates.dtype)
-        result = site.apply(op, updates, graph.constant(lists), start)
+        listed = scatter.ListedScatter(merge, rows, lists.shape[1], updates.dtype)
+        result = site.apply(listed, updates, graph.constant(lists), start)
     return compose.reshape(graph, result, shape)
+
+
+def _by_row(site: Site, targets: Value, rows: int) -> tuple[Value, Value]:
+    """What `SortedScatter` takes."""
+    graph, count = site.graph, targets.size
+    ordered, order = sorting.largest(graph, compose.reshape(graph, targets, (1, count)), count)
+    ends = site.apply(CountFrom(rows + 1), compose.reshape(graph, ordered, (count,)))
+    return compose.reshape(graph, order, (count,)), ends

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from litefuse.graph import Graph, Value, compose
+from litefuse.graph import Graph, Value, compose, sorting
 from litefuse.graph.formula import Math, Scalar
 from litefuse.graph.op import require
 from litefuse.graph.ops import elementwise as ops
 from litefuse.graph.ops.elementwise import Elementwise
-from litefuse.graph.ops.ordering import Leaders, Rank, TakeColumns
 from litefuse.graph.ops.rows import LocalResponseNorm, Softmax, neutral
 from litefuse.graph.ops.scan import BlockScan, BlockSums
 from litefuse.numeric import widened
@@ -18,8 +17,6 @@ from litefuse.tflite.operators.typed import NUMBERS, ORDERED, cast, float32_inpu
 from litefuse.tflite.site import Site, lowers, normal_axis
 
 SCAN_BLOCK = 32
-LEAST_RANKED = 128
-"""How many elements are ranked among themselves in a round of TOPK_V2, at least."""
 SMALLEST_NORM = 1e-6
 
 _REDUCTIONS = {"SUM": "sum", "REDUCE_PROD": "prod", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
@@ -98,7 +95,6 @@ def _scan(graph: Graph, x: Value, exclusive: bool) -> Value:
 
 @lowers("TOPK_V2")
 def top_k(site: Site) -> list[Value]:
-    """In rounds: each keeps the best k of every block, until one block is left."""
     x, graph = typed_input(site, 0, NUMBERS), site.graph
     (count,), dtype = site.integers(1, "k", 1), output_type(site, 1)
     require(len(x.shape) >= 1, "its input needs an axis")
@@ -107,16 +103,9 @@ def top_k(site: Site) -> list[Value]:
     shape = (*x.shape[:-1], count)
     if count == 0:
         return [graph.constant(np.zeros(shape, each)) for each in (x.dtype, dtype)]
-    values = compose.reshape(graph, x, (math.prod(x.shape[:-1]), x.shape[-1]))
-    positions: Value | None = None
-    while True:
-        length = int(values.shape[1])
-        block = min(length, max(LEAST_RANKED, 8 * count))
-        columns = graph.apply(Leaders(block, count), graph.apply(Rank(block), values))
-        values = graph.apply(TakeColumns(), values, columns)
-        positions = graph.apply(TakeColumns(), positions, columns) if positions else columns
-        if block == length:
-            return [compose.reshape(graph, each, shape) for each in (values, cast(site, positions, dtype))]
+    rows = compose.reshape(graph, x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    values, positions = sorting.largest(graph, rows, int(count))
+    return [compose.reshape(graph, each, shape) for each in (values, cast(site, positions, dtype))]
 
 
 @lowers("SOFTMAX")
