@@ -122,9 +122,9 @@ def test_a_concat_is_one_tensor_and_scratch_is_many(monkeypatch):
     )
 
 
-def test_shares_leave_out_negative_times_which_count_as_noise():
+def test_shares_and_noise():
     report = explained(small_model())
-    report.add_times([3.0, -1.0, 1.0])
-    assert ([x.share for x in report.kernels], report.is_noisy) == ([0.75, 0, 0.25], True)
+    report.add_times([2.0, 1.0, 1.0])
+    assert ([x.share for x in report.kernels], report.is_noisy) == ([0.5, 0.25, 0.25], False)
     report.add_times([0.0, 0.0, 0.0])
-    assert ([x.share for x in report.kernels], report.is_noisy) == ([0, 0, 0], False)
+    assert ([x.share for x in report.kernels], report.is_noisy) == ([0, 0, 0], True)

@@ -145,6 +145,20 @@ def test_a_thousand_operators(page, browser):
     assert is_in_view(browser, "#before", ".selected")
     assert is_in_view(browser, "#after", ".related")
 
+    def scrolled():
+        return browser.each("#before .canvas", "x.scrollTop / x.scrollHeight")[0]
+
+    browser.one("#before .minimap").click()
+    middle = scrolled()
+    assert middle == pytest.approx(0.5, abs=0.02)
+    ActionChains(browser.driver, duration=0).drag_and_drop_by_offset(
+        browser.one("#before .canvas"), 0, 200
+    ).perform()
+    assert scrolled() < middle
+    browser.one('#before [title="Zoom in"]').click()
+    assert scrolled() == pytest.approx(0.5, abs=0.02)
+    assert browser.keys("#before .selected") == ["operator-987"]
+
 
 def test_no_operator_at_all(page, browser):
     g = Builder()

@@ -12,8 +12,8 @@ Fate: TypeAlias = Literal["kernel", "host", "numpy", "constant", "rewritten", "c
 Role: TypeAlias = Literal["input", "output", "state", "reused"]
 StepKind: TypeAlias = Literal["input", "output", "state", "carried", "kernel", "host", "numpy"]
 
-NOISY = 0.1
-"""Times are noisy if the negative ones come to this much of the positive."""
+NOISY = 0.25
+"""Times count as noisy if more than this share of the kernels seem to take none."""
 
 
 @dataclass
@@ -162,9 +162,7 @@ class Explanation:
     is_noisy: bool = False
 
     def add_times(self, seconds: list[float]) -> None:
-        """Noise can make a kernel's time negative. Its share is then none."""
         self.device_seconds = sum(seconds)
-        whole = sum(max(each, 0.0) for each in seconds)
-        self.is_noisy = whole - self.device_seconds > NOISY * whole
+        self.is_noisy = seconds.count(0.0) > NOISY * len(seconds)
         for kernel, each in zip(self.kernels, seconds, strict=True):
-            kernel.seconds, kernel.share = each, each / whole if each > 0 else 0.0
+            kernel.seconds, kernel.share = each, each / self.device_seconds if each else 0.0

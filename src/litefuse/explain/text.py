@@ -62,7 +62,9 @@ class _Writer:
     def summary(self) -> list[str]:
         report, device, memory = self._report, self._report.device, self._report.memory_bytes
         fates = Counter(operator.fate for operator in report.operators)
-        words = FATES | ({"none": f"{FATES['none']} or not reached"} if report.depends_on_data else {})
+        words = dict(FATES)
+        if report.depends_on_data:
+            words["none"] += " or not reached"
         shares = ", ".join(f"{fates[fate]:,} {text}" for fate, text in words.items() if fates[fate])
         statuses = Counter(rewrite.status for rewrite in report.rewrites)
         rows = {
@@ -78,7 +80,7 @@ class _Writer:
             caveat = "" if device.is_gpu else "; this device is no GPU, and a GPU's shares will differ"
             rows["time"] = f"{report.device_seconds * 1e6:,.1f} us in kernels{caveat}"
         if report.is_noisy:
-            rows["noise"] = "much of the time is noise: something else may be using the device"
+            rows["noise"] = "many kernels were too quick to tell from the noise, so the shares are rough"
         if len(report.signatures) > 1:
             shown = report.subgraphs[0].number
             rows["signatures"] = ", ".join(

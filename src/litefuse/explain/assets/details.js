@@ -24,7 +24,12 @@ const part = (title, ...children) => [html("h3", {}, title), children];
 const folded = (title, ...children) => html("details", {}, html("summary", {}, title), children);
 const chipsPart = (title, list) => list?.length > 0 && part(title, chips(list));
 const heading = (kind, name) => [paragraph(muted(kind)), html("h2", {}, name)];
-const namedLine = (name, text) => paragraph(html("code", {}, name), " ", muted(text));
+
+// A converter's names can fill a screen, so each gets one line until it is clicked.
+function namedLine(name, text) {
+  const click = (event) => event.currentTarget.classList.add("whole");
+  return html("p", { class: "named", click }, html("code", { title: name }, name), " ", muted(text));
+}
 
 function factList(facts) {
   const given = Object.entries(facts).filter(([, value]) => value);

@@ -8,8 +8,7 @@ function timeBars() {
     const bar = html("i", { style: { height: percent(kernel.share / largestShare) } });
     return html("div", { "data-key": kernel.key, title }, bar);
   });
-  const explanation =
-    "In launch order: what each adds to the time of those before it. Noise can make that negative.";
+  const explanation = "In launch order: what each adds to the time of those before it.";
   return [html("h2", {}, "Time"), paragraph(muted(explanation)), html("div", { class: "card bars" }, bars)];
 }
 

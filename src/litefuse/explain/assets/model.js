@@ -112,6 +112,6 @@ function timeNote() {
   if (!isTimed) return note("The kernels were not timed.");
   return [
     !report.device.is_gpu && note("Timed on a device that is no GPU. A GPU's times and shares will differ."),
-    report.is_noisy && note("Much of the time is noise: something else may have been using the device."),
+    report.is_noisy && note("Many kernels were too quick to tell from the noise, so the shares are rough."),
   ];
 }
