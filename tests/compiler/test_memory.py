@@ -19,12 +19,21 @@ def network_lifetimes(seed):
     return [Lifetime(draw.randrange(1, 100_000), step, step + span) for step, span in enumerate(spans)]
 
 
+def crowded_lifetimes(seed):
+    """Hundreds live at once, and some are empty."""
+    draw = random.Random(seed)
+    spans = draw.choices([1, 30, 300, 500], k=800)
+    sizes = [draw.choice([0, 4096, draw.randrange(1, 100_000), draw.randrange(1, 100_000)]) for _ in spans]
+    return [Lifetime(sizes[step], step, step + span) for step, span in enumerate(spans)]
+
+
+@pytest.mark.parametrize("lifetimes", [network_lifetimes, crowded_lifetimes])
 @pytest.mark.parametrize("segment", [NO_LIMIT, 1024 * ALIGNMENT])
 @pytest.mark.parametrize("seed", range(10))
-def test_tensors_alive_together_never_overlap(seed, segment):
-    tensors, start = network_lifetimes(seed), 3 * ALIGNMENT
+def test_tensors_alive_together_never_overlap(seed, segment, lifetimes):
+    tensors, start = lifetimes(seed), 3 * ALIGNMENT
     offsets, end = place_by_lifetime(tensors, start, segment)
-    placed = list(zip(tensors, offsets, strict=True))
+    placed = [(tensor, offset) for tensor, offset in zip(tensors, offsets, strict=True) if tensor.nbytes]
     for tensor, offset in placed:
         assert offset % ALIGNMENT == 0
         assert start <= offset <= end - tensor.nbytes
@@ -40,6 +49,13 @@ def test_the_arena_is_near_the_largest_live_set(seed):
     live = max(sum(x.nbytes for x in tensors if x.first <= step <= x.last) for step in range(100))
     assert live <= largest_live_set(tensors) <= live + len(tensors) * ALIGNMENT
     assert place_by_lifetime(tensors, 0, NO_LIMIT)[1] <= 1.2 * live
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_crowd_is_placed_without_a_search_and_still_tightly(seed, monkeypatch):
+    monkeypatch.delattr("litefuse.compiler.memory._first_fit")
+    tensors = crowded_lifetimes(seed)
+    assert place_by_lifetime(tensors, 0, NO_LIMIT)[1] <= 1.2 * largest_live_set(tensors)
 
 
 def test_nothing_to_place():

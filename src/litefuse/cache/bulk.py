@@ -41,7 +41,8 @@ def _fill(piece: memoryview, file: io.FileIO, start: int) -> bool:
 
 def _pieces(parts: Iterable[bytes | memoryview]) -> Iterator[list[memoryview]]:
     piece, room = list[memoryview](), PIECE
-    for rest in map(memoryview, parts):
+    for part in parts:
+        rest = memoryview(part)
         while len(rest) >= room:
             yield [*piece, rest[:room]]
             piece, rest, room = [], rest[room:], PIECE

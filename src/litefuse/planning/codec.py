@@ -26,8 +26,8 @@ _CLASSES: dict[str, Any] = {
 _NESTED = (list, dict)
 
 
-def fields_of(thing: object) -> dict[str, Any]:
-    return {name: getattr(thing, name) for name in _field_names(type(thing))}
+def fields_of(thing: Any) -> dict[str, Any]:
+    return {name: getattr(thing, name) for name in _field_names(thing.__class__)}
 
 
 @functools.cache

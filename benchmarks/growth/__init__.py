@@ -1,0 +1,1 @@
+"""How load time and memory grow with a model's length and its batch."""
