@@ -13,7 +13,7 @@ from litefuse.backends.cuda.capabilities import cuda_capabilities
 from litefuse.compiler.registry import FAMILIES
 from litefuse.kernels.cost import terms
 
-LEVEL_WEIGHT = 0.4
+LEVEL_WEIGHT = 0.6
 """Choosing needs the differences within a task to be right, more than the task's level."""
 
 
@@ -44,7 +44,7 @@ def fit(paths, timings):
     weights = {name: _fit_family(rows.values()) for name, rows in by_family.items()}
     for name, values in weights.items():
         print(f'"{name}": ({", ".join(f"{value:.3g}" for value in values)}),')
-    for half in (True, False):
+    for half in {tasks[key].half for key in by_task}:
         chosen = [rows for key, rows in by_task.items() if tasks[key].half == half]
         for label, key in [
             ("present weights", lambda row: row["before"]),

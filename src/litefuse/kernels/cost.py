@@ -66,47 +66,19 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
     "direct mma": (0.74, 0.125, 0.113, 0, 0.421, 0.259, 0.995, 0.308, 0.564, 0, 0.499, 0.231, 0.199, 0.517),
     "staged mma": (0.921, 0.114, 0.0499, 0, 0.388, 0.0322, 1.39, 0.221, 0.575, 0, 0.15, 0, 0, 0.841),
     "warpgroup mma": (0.811, 0.0976, 0.0992, 0, 0, 0, 1.83, 0.68, 0.0904, 0, 0.231, 0.0331, 0, 0),
-    "direct float mma": (0.803, 0.0579, 0.013, 0, 0.75, 2.05, 0.544, 0, 3.17, 0, 0.433, 0, 0.119, 0.776),
-    "staged float mma": (0.696, 0.132, 0.101, 0.14, 0.53, 0, 2.02, 0.0413, 2.96, 0, 0.0428, 0.187, 0, 0),
-    "direct fma": (0.235, 0.345, 0.122, 0, 0, 0, 1.38, 0.156, 0, 0, 0.184, 0.793, 0.597, 0.316),
-    "staged fma": (0.568, 0, 0.0966, 0.164, 0.16, 0, 1.65, 0, 0, 0, 0.319, 0.398, 0, 0),
-    "fused attention": (0.78, 0.13, 0.12, 0.52, 0.44, 0.27, 1.04, 0.32, 0.59, 0.52, 0.52, 0.24, 0.21, 0.54),
-    "fused norm product": (
-        0.78,
-        0.13,
-        0.12,
-        0.52,
-        0.44,
-        0.27,
-        1.04,
-        0.32,
-        0.59,
-        0.52,
-        0.52,
-        0.24,
-        0.21,
-        0.54,
-    ),
-    "fused inverted residual": (
-        0.78,
-        0.13,
-        0.12,
-        0.52,
-        0.44,
-        0.27,
-        1.04,
-        0.32,
-        0.59,
-        0.52,
-        0.52,
-        0.24,
-        0.21,
-        0.54,
-    ),
-    "fused separable": (0.78, 0.13, 0.12, 0.52, 0.44, 0.27, 1.04, 0.32, 0.59, 0.52, 0.52, 0.24, 0.21, 0.54),
+    "direct float mma": (0.793, 0.0956, 0.006, 0, 0.691, 2.14, 0.712, 0, 2.9, 0.088, 0.524, 0, 0.095, 0.752),
+    "staged float mma": (0.682, 0.138, 0.0921, 0.373, 0.558, 0, 2.15, 0, 2.98, 0, 0.0555, 0.00769, 0, 0.452),
+    "direct fma": (0.153, 0.392, 0.154, 0, 0, 0, 1.32, 0.324, 0, 0, 0.247, 0.898, 0.567, 0.83),
+    "staged fma": (0.488, 0, 0.0955, 0.189, 0.233, 0, 1.58, 0, 0, 0, 0.449, 0.474, 0, 0.722),
+    "fused separable": (0.875, 0, 0, 0.365, 0, 0, 1, 0, 0.547, 0, 0.678, 0.336, 0.23, 0),
+    "fused inverted residual": (0.69, 0.247, 0, 0.1, 0.6, 0.113, 1.65, 0, 0.141, 0, 0.865, 0.478, 0, 0.17),
+    # Too few models have these two to fit them. They are direct mma's, with more for long threads.
+    "fused attention": (0.78, 0.13, 0.12, 0.52, 0.44, 0.27, 1.04, 0.32, 0.59, 0.52, 0.52, 0.24, 0.2, 0.5),
+    "fused norm product": (0.78, 0.13, 0.12, 0.52, 0.44, 0.27, 1.04, 0.32, 0.59, 0.52, 0.52, 0.24, 0.2, 0.5),
 }
 """Microseconds for each of the terms, by family. `benchmarks/calibrate` fits them to timings on Hopper."""
 
 
 def microseconds(family: str, work: Work, capabilities: Capabilities) -> float:
-    return float(sum(map(operator.mul, WEIGHTS[family], terms(work, capabilities))))
+    running: float = sum(map(operator.mul, WEIGHTS[family], terms(work, capabilities)))
+    return capabilities.launch_microseconds + running

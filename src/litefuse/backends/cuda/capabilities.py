@@ -26,4 +26,5 @@ def cuda_capabilities(
         branches=True,
         async_copy=compute_capability >= (8, 0),
         dependent_launch=compute_capability >= (9, 0),
+        launch_microseconds=0.0 if compute_capability >= (9, 0) else 1.0,
     )
