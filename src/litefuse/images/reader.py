@@ -56,7 +56,7 @@ class ImageReader:
         if not takes_image(info):
             raise InputError(f"the input {info.name!r} takes {info.dtype} {list(info.shape)}, and no image")
         self.options = options = options or ImageOptions()
-        self._dtype, sides = info.dtype, info.shape[-3:]
+        self.dtype, sides = info.dtype, info.shape[-3:]
         self._channels_last = sides[2] in MODES
         height, width, channels = sides if self._channels_last else (*sides[1:], sides[0])
         width, height = options.size or (width, height)
@@ -84,12 +84,12 @@ class ImageReader:
         if self.options.bgr:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
         values = self.black + pixels * (self.white - self.black)
-        if self._dtype.kind != "f":
-            limits = np.iinfo(self._dtype)
+        if self.dtype.kind != "f":
+            limits = np.iinfo(self.dtype)
             values = np.clip(np.rint(values), limits.min, limits.max)
         if not self._channels_last:
             values = values.transpose(2, 0, 1)
-        array = np.broadcast_to(values, self.shape).astype(self._dtype, order="C")
+        array = np.broadcast_to(values, self.shape).astype(self.dtype, order="C")
         return array, f"{source} as {self.target}, {placement}"
 
 

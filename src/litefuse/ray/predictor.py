@@ -1,0 +1,112 @@
+"""The class that `map_batches` makes an actor of, and a function that sets it up."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.data import ActorPoolStrategy, Dataset
+
+from litefuse.errors import InputError
+from litefuse.model import Model
+from litefuse.options import Options
+from litefuse.ray.columns import Columns, Inputs, Outputs
+from litefuse.ray.gpus import assigned_gpus, choose_device
+from litefuse.ray.rows import RowRunner
+from litefuse.tflite import ModelFile, ModelSource, read_model
+
+BATCH_SIZE = 32
+
+
+class Predictor:
+    """One model on the actor's GPU. It adds the model's outputs to each batch, as columns.
+
+    Args:
+        model: the file's bytes, or a path on the actor's machine.
+        inputs: a column for each input: in order, or by the input's name. By default they have its name.
+        outputs: likewise; a dict, by name or position, may leave some out.
+        batch_size: how many rows share a call, if the model is proved to keep them apart.
+        keep_inputs: whether the inputs' columns stay. All others do.
+
+    The other arguments are those of `litefuse.load`.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        inputs: Inputs = None,
+        outputs: Outputs = None,
+        batch_size: int = BATCH_SIZE,
+        keep_inputs: bool = False,
+        backend: str = "auto",
+        device: int | str | None = None,
+        precision: str = "fp32",
+        tune: bool | float = False,
+        fallback: bool = True,
+    ) -> None:
+        _check_batch_size(batch_size)
+        file, options = read_model(model), Options(precision=precision, tune=tune, fallback=fallback)
+        self._columns = _columns_of(file, inputs, outputs, keep_inputs)
+        self.model = Model(file, choose_device(backend, device, assigned_gpus()), options)
+        self._runner = RowRunner(file, self.model, batch_size)
+
+    @property
+    def rows_per_call(self) -> int | None:
+        """How many rows of the last batch shared a call of the model."""
+        return self._runner.rows_per_call
+
+    def __call__(self, batch: Any) -> Any:
+        """A dict of arrays or an Arrow table, with any number of rows."""
+        return self._columns.write(batch, self._runner.run(self._columns.read(batch)))
+
+
+def predict(
+    dataset: Dataset,
+    model: ModelSource,
+    *,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    batch_size: int = BATCH_SIZE,
+    actors: int | None = None,
+    num_gpus: float | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Dataset:
+    """`map_batches` with a `Predictor`, which takes the options.
+
+    Args:
+        model: the file's bytes, or a path on this machine. The bytes are sent to the actors.
+        actors: how many. By default Ray adds more as long as they are busy.
+        num_gpus: of each actor. By default 1 if the cluster has any, and the back end isn't "numpy".
+        cache_dir: where the actors keep plans and kernels, such as a folder that all machines mount.
+    """
+    # Mistakes are raised here, and not by an actor that fails to start.
+    _check_batch_size(batch_size)
+    _columns_of(read_model(model), inputs, outputs, keep_inputs=False)
+    contents = Path(model).read_bytes() if isinstance(model, str | os.PathLike) else bytes(model)
+    if num_gpus is None:
+        num_gpus = 1 if ray.cluster_resources().get("GPU") and options.get("backend") != "numpy" else 0
+    placement: dict[str, Any] = {"num_gpus": num_gpus} if num_gpus else {}
+    if cache_dir is not None:
+        placement["runtime_env"] = {"env_vars": {"LITEFUSE_CACHE_DIR": os.path.abspath(cache_dir)}}
+    return dataset.map_batches(
+        Predictor,
+        fn_constructor_args=[contents],
+        fn_constructor_kwargs={"inputs": inputs, "outputs": outputs, "batch_size": batch_size, **options},
+        batch_size=batch_size,
+        batch_format="pyarrow",
+        compute=ActorPoolStrategy(size=actors),
+        **placement,
+    )
+
+
+def _check_batch_size(batch_size: int) -> None:
+    if not isinstance(batch_size, int) or batch_size < 1:
+        raise InputError(f"batch_size must be a whole number above 0, not {batch_size!r}")
+
+
+def _columns_of(file: ModelFile, inputs: Inputs, outputs: Outputs, keep_inputs: bool) -> Columns:
+    main = file.main
+    input_names, output_names = ([main.tensors[n].name for n in x] for x in (main.inputs, main.outputs))
+    return Columns(input_names, output_names, inputs, outputs, keep_inputs)
