@@ -12,7 +12,6 @@ from litefuse.planning.fingerprint import Opaque, fingerprint
 from litefuse.planning.stored import StoredPlan, from_bytes, to_bytes
 from litefuse.sizes import Sizes
 from litefuse.tuning.devices import Tunable
-from litefuse.tuning.graphs import tune_graph
 from litefuse.tuning.records import Records, identity
 
 __all__ = ["planned", "template_for"]
@@ -32,6 +31,8 @@ def planned(device: Tunable, graph: Graph, options: Options) -> Iterator[Plan]:
         yield stored.plan
         return
     if options.tune:
+        from litefuse.tuning.graphs import tune_graph  # its progress bar is slow to import
+
         tune_graph(device, graph, options, records)
     records.consulted.clear()
     plan = build_plan(graph, device.capabilities, options.half, records.choose)
