@@ -4,6 +4,7 @@ A driver copies ordinary memory in steps, and waits for each. From pinned memory
 """
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
@@ -24,8 +25,8 @@ class Staging:
     def __init__(self, queue: cl.CommandQueue, plan: Plan, arena: cl.Buffer) -> None:
         self._queue, self._arena, nbytes = queue, arena, staged_bytes(plan)
         pinned = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        mirror = cl.enqueue_map_buffer(queue, pinned, access, 0, (nbytes,), np.uint8)[0]
+        access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+        mirror: Array = cl.enqueue_map_buffer(queue, pinned, access, 0, (nbytes,), np.dtype(np.uint8))[0]
         self._inputs = [region.within(mirror) for region in plan.inputs]
         self._outputs = [region.within(mirror) for region in plan.outputs]
         self._start = min((region.offset for region in plan.outputs), default=nbytes)
