@@ -104,7 +104,7 @@ def compute_every_result(graph: Graph) -> None:
     graph.outputs = [computed(x) if x.size != 0 else Value(x.shape, x.dtype) for x in graph.outputs]
     for state in graph.states:
         if state.after is not state.before:
-            state.after = computed(state.after)
+            state.after = computed(state.after) if state.after.size != 0 else state.before
 
 
 def _state_updates(graph: Graph) -> list[Group]:
