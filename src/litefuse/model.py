@@ -47,8 +47,10 @@ class Model:
         session = Session(read_model(source), device, options)
         try:
             self._open(session, 0, {}, {})
-        except BaseException:
+        except BaseException as error:
             session.close()  # whoever keeps the error keeps this frame
+            if isinstance(error, MemoryError):
+                raise out_of_host_memory(error) from None
             raise
 
     def _open(
@@ -113,7 +115,10 @@ class Model:
             raise InputError(f"the model has the signatures {list(self.signatures)}, but not {key!r}")
         model = Model.__new__(Model)
         with self._session.lock:
-            model._open(self._session, signature.subgraph, signature.inputs, signature.outputs)
+            try:
+                model._open(self._session, signature.subgraph, signature.inputs, signature.outputs)
+            except MemoryError as error:
+                raise out_of_host_memory(error) from None
         return model
 
     def explain(self) -> str:

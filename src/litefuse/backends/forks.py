@@ -37,6 +37,13 @@ def in_each_child(hook: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=hook)
 
 
+def _skip_inherited_exit_handlers() -> None:
+    """Mesa's would join threads that the child lacks, and crash. Python's own handlers still run."""
+    library = ctypes.CDLL(None) if "gles" in inherited else None
+    if library and hasattr(library, "on_exit"):
+        library.on_exit(library._exit, None)  # the latest handler is the first to run, and gets the status
+
+
 def _renew_property_locks() -> None:
     """Before Python 3.12 a `cached_property` has one lock for all instances, which a lost thread may hold."""
     modules = [
@@ -50,5 +57,6 @@ def _renew_property_locks() -> None:
 
 
 in_each_child(lambda: inherited.update(started))
+in_each_child(_skip_inherited_exit_handlers)
 if sys.version_info < (3, 12):
     in_each_child(_renew_property_locks)

@@ -42,12 +42,13 @@ class StageCache:
                     variables.take_back(stage.keeper)
                     del self._stages[old]  # after Ctrl-C, nothing would say which sizes it has
                     try:
-                        stage.resize(stage.assumptions.values(point))
+                        if stage.resize(stage.assumptions.values(point)):
+                            return stage, []
                     except Exception:
                         if not stage.is_closed:
                             self._stages[old] = stage
                         raise
-                    return stage, []
+                    self._stages[old] = stage  # and the lowering says what is too large
                 reasons = reasons or broken
         return None, reasons
 

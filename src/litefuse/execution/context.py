@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from litefuse.backends.base import Device, Held, fetched
 from litefuse.backends.numpy import NumpyDevice
-from litefuse.errors import LitefuseError
+from litefuse.errors import LitefuseError, ModelError
 from litefuse.execution.cache import StageCache
 from litefuse.execution.stage import Stage, compile_stage
 from litefuse.execution.variables import Variables
-from litefuse.graph import TensorType
+from litefuse.graph import ShapeError, TensorType
 from litefuse.numeric import Array
 from litefuse.options import Options
 from litefuse.tflite import Known, ModelFile, Point, Variable, initialisers, start_of
@@ -21,6 +22,8 @@ from litefuse.tflite import Known, ModelFile, Point, Variable, initialisers, sta
 KEPT_STAGES = 128
 KEPT_BYTES = 1 << 30
 """Bounds on the stages after cuts, which are compiled for each shape or value that comes up."""
+INITIALISER_STEPS = 1000
+"""CALL_ONCE runs at load, so a loop in it needs an end."""
 
 
 class Context:
@@ -43,7 +46,10 @@ class Context:
         host, variables = Context(self.file, NumpyDevice(), Options()), Variables({})
         for number in initialisers(self.file):
             point = Point(start_of(self.file, number), (), variables.resources)
-            host.run(host.stage(point), [], variables)
+            try:
+                host.run(host.stage(point), [], variables, INITIALISER_STEPS)
+            except ShapeError as error:
+                raise ModelError(f"the model's initialiser is inconsistent: {error}") from None
         return variables.at_hand()
 
     @functools.cached_property
@@ -65,12 +71,16 @@ class Context:
         return self._stages.get(point, Variables({}))  # these stages keep no variables
 
     def run(
-        self, stage: Stage, inputs: Sequence[Held], variables: Variables
+        self, stage: Stage, inputs: Sequence[Held], variables: Variables, most_cuts: float = math.inf
     ) -> tuple[list[Array], list[Stage]]:
         """Run from a stage to the model's end. Gives the results, and the stages that ran."""
-        visited = {stage: None}
+        visited, cuts = {stage: None}, 0
         results = stage.run(inputs, variables)
         while cut := stage.cut:
+            if (cuts := cuts + 1) > most_cuts:
+                raise ModelError(
+                    f"the model's initialiser (CALL_ONCE) doesn't end within {most_cuts:,} steps"
+                )
             slots = tuple(
                 Known(fetched(x)) if slot in cut.asked else TensorType(x.shape, x.dtype)
                 for slot, x in enumerate(results)

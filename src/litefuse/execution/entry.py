@@ -20,7 +20,15 @@ from litefuse.execution.survey import survey
 from litefuse.execution.variables import Variables
 from litefuse.graph import Origin, ShapeError, TensorType
 from litefuse.numeric import Array, Shape
-from litefuse.tflite import Point, Variable, describe_faults, outer_dtype, refuse_unknown_operators, start_of
+from litefuse.tflite import (
+    Point,
+    Variable,
+    describe_faults,
+    outer_dtype,
+    refuse_if_malformed,
+    refuse_unknown_operators,
+    start_of,
+)
 
 KEPT_SHAPES = 4
 """How many sets of input shapes keep their compiled plans."""
@@ -78,6 +86,10 @@ class Entry:
             self._context.interrupt()
             self._context.options.renew_tuning_time()
             self._select(shapes)
+
+    def refuse_if_malformed(self) -> None:
+        """Raises ModelError if no size of the open axes would do."""
+        refuse_if_malformed(self._context.file, self._number, self._context.variables.resources)
 
     def settle(self) -> None:
         """Go back to the plan for the present shapes, if a change was cut short."""

@@ -1,5 +1,6 @@
 """Splits a graph into one graph for each phase."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,13 +25,13 @@ def split(graph: Graph, phases: Mapping[Node, int], keeper: int | None) -> dict[
         homes |= {state.before: keeper for state in graph.states}
         uses += [(state.after, keeper) for state in graph.states]
     leaving = {*graph.outputs, *(value for value, phase in uses if homes.get(value) != phase)}
+    nodes, outputs = defaultdict[int, list[Node]](list), defaultdict[int, list[Value]](list)
+    for node, phase in phases.items():
+        nodes[phase].append(node)
+    for value in filter(leaving.__contains__, homes):
+        outputs[homes[value]].append(value)
     return {
-        phase: _extract(
-            [node for node in phases if phases[node] == phase],
-            [value for value in homes if homes[value] == phase and value in leaving],
-            graph.states if phase == keeper else [],
-            graph.sizes,
-        )
+        phase: _extract(nodes[phase], outputs[phase], graph.states if phase == keeper else [], graph.sizes)
         for phase in sorted(set(homes.values()))
     }
 

@@ -1,5 +1,6 @@
 """A model's file on a device, with the state that all its signatures share."""
 
+import atexit
 import threading
 import weakref
 from contextlib import AbstractContextManager
@@ -7,11 +8,15 @@ from typing import Any, NoReturn
 
 from litefuse.backends import Device, forks
 from litefuse.errors import LitefuseError
+from litefuse.execution import leftovers
 from litefuse.execution.context import Context
 from litefuse.execution.entry import Entry
 from litefuse.execution.variables import Variables
 from litefuse.options import Options
 from litefuse.tflite import Handle, ModelFile
+
+EXIT_SECONDS = 2.0
+"""How long the end of the process waits for another thread's call."""
 
 
 class PicklingError(LitefuseError, TypeError):
@@ -64,6 +69,7 @@ class Session:
             self._context.close()
             for entry in self._entries.values():
                 entry.close()
+        leftovers.sweep()
 
 
 class _Barred:
@@ -92,4 +98,18 @@ def _replace_locks() -> None:
             session.lock = threading.RLock()
 
 
+class _LastWord:
+    """Keeps daemon threads out of OpenCL at exit: ending one that is inside its bindings aborts the process.
+
+    `atexit` drops its handlers' arguments once all have run, so no handler finds a model locked.
+    """
+
+    def __del__(self) -> None:
+        for session in list(_sessions):
+            lock: Any = session.lock
+            if session.device.backend == "opencl" and not isinstance(lock, _Barred):
+                lock.acquire(timeout=EXIT_SECONDS)
+
+
 forks.in_each_child(_replace_locks)
+atexit.register(lambda _: None, _LastWord())

@@ -9,6 +9,7 @@ from litefuse.backends.base import Device, Held, KernelDevice, Parked, Program
 from litefuse.backends.numpy import NumpyDevice
 from litefuse.compiler import Plan, Template
 from litefuse.errors import DeviceError, UnsupportedError
+from litefuse.execution import leftovers
 from litefuse.execution.keeping import Keeper, keeping_phase, save_old_states
 from litefuse.execution.outline import Outline
 from litefuse.execution.placement import on_host, place
@@ -20,6 +21,7 @@ from litefuse.options import Options
 from litefuse.planning import template_for
 from litefuse.sizes import Sizes, today
 from litefuse.tflite import Cut, Lowered, ModelFile, Point, lower_from
+from litefuse.tflite.limits import is_too_large
 from litefuse.transforms import rewrite
 
 
@@ -37,6 +39,8 @@ def compile_stage(file: ModelFile, point: Point, device: Device, options: Option
     def finish(lowered: Lowered, sizes: Sizes | None = None) -> Stage:
         return Stage(lowered, device, options, is_first and lowered.cut is None, sizes)
 
+    if is_first:
+        leftovers.sweep()
     if not (options.resizable and isinstance(device, KernelDevice)):
         return finish(lower_from(file, point))
     if options.tune:  # kernels are measured at the sizes at hand
@@ -59,6 +63,7 @@ class Stage:
         self, lowered: Lowered, device: Device, options: Options, is_alone: bool, sizes: Sizes | None
     ) -> None:
         graph = lowered.graph
+        leftovers.note(graph)
         self.log = rewrite(graph)
         phases, host_reasons = place(lowered, device)
         self._outline = Outline.of(lowered, host_reasons)
@@ -115,8 +120,14 @@ class Stage:
         graphs = {phase: source for phase, source in self._sources.items() if isinstance(source, Graph)}
         return {phase: NumpyDevice().load(with_sizes(x, value_of), Options()) for phase, x in graphs.items()}
 
-    def resize(self, value_of: Callable[[int], int]) -> None:
-        """Take sizes that its assumptions allow. The keeper loses its variables, even on an error."""
+    def resize(self, value_of: Callable[[int], int]) -> bool:
+        """Take sizes that its assumptions allow, unless they make a tensor too large for any plan.
+
+        The keeper loses its variables, even on an error.
+        """
+        outline = self._outline.at(value_of)
+        if any(map(is_too_large, outline.shapes.values())):
+            return False
         hosted, adopted = self._host_programs(value_of), []
         try:
             for phase, source in self._sources.items():
@@ -129,7 +140,8 @@ class Stage:
             self._go_back(adopted)
             raise
         self._programs.update(hosted)
-        self.outline = self._outline.at(value_of)
+        self.outline = outline
+        return True
 
     def _go_back(self, adopted: Sequence[tuple[Program, Plan | None]]) -> None:
         try:

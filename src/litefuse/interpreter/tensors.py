@@ -10,7 +10,7 @@ from litefuse.errors import InputError, ModelError
 from litefuse.execution import Session
 from litefuse.graph import ShapeError
 from litefuse.interpreter.details import Details, describe_tensor, shape_signature
-from litefuse.interpreter.errors import RunError
+from litefuse.interpreter.errors import BadModelError, RunError
 from litefuse.numeric import Array, Shape
 from litefuse.tflite import ModelFile
 from litefuse.tflite.quantization import initial_state
@@ -76,7 +76,8 @@ class Tensors:
                 self._make_arrays(shapes)
             except (ShapeError, ModelError) as error:
                 wanted = ", ".join(map(str, shapes))
-                raise RunError(f"the model can't take inputs of shape {wanted}: {error}") from None
+                kind = BadModelError if isinstance(error, ModelError) or not self._resized else RunError
+                raise kind(f"the model can't take inputs of shape {wanted}: {error}") from None
             except MemoryError as error:
                 raise out_of_host_memory(error) from None
             if old_shapes is not None:
@@ -101,7 +102,9 @@ class Tensors:
             self._last_inputs = None
             try:
                 outputs = self._entry.run(inputs)
-            except (InputError, ModelError) as error:
+            except ModelError as error:
+                raise BadModelError(str(error)) from error
+            except InputError as error:
                 raise RunError(str(error)) from error
             except MemoryError as error:
                 raise out_of_host_memory(error) from None

@@ -19,7 +19,7 @@ from litefuse.backends.base import Held, OutOfMemoryError, Parked, fetched
 from litefuse.backends.cuda import dlpack
 from litefuse.backends.cuda.dialect import CudaDialect
 from litefuse.backends.cuda.driver import allocated, check, cu, entered
-from litefuse.backends.cuda.graph import Function, enqueue_kernel, load_function
+from litefuse.backends.cuda.functions import Function, enqueue_kernel, load_function
 from litefuse.backends.cuda.nvrtc import binary_of
 from litefuse.backends.cuda.resources import Resources
 from litefuse.compiler import Launch
@@ -166,7 +166,7 @@ class ForeignArray(Parked):
         exchange, nbytes = self._exchange, math.prod(self.shape) * self.dtype.itemsize
         if nbytes and self._strides:
             launch, function, _loaded = exchange.gatherer(self.shape, self._strides, self.dtype)
-            enqueue_kernel(exchange.stream, launch, function, [self._address, address], follows_kernel=False)
+            enqueue_kernel(exchange.stream, launch, function, [self._address, address])
         elif nbytes:
             check(cu.cuMemcpyDtoDAsync(address, self._address, nbytes, exchange.stream))
         exchange.hold(self._capsule)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from litefuse.backends.cuda.driver import check, cu
-from litefuse.backends.cuda.graph import Function
+from litefuse.backends.cuda.functions import Function
 from litefuse.backends.cuda.resources import Resources
 from litefuse.compiler import Launch
 

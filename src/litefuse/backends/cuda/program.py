@@ -10,7 +10,7 @@ from litefuse.backends.base import POISON, Held, Parked, Program
 from litefuse.backends.cuda.dialect import CudaDialect
 from litefuse.backends.cuda.driver import check, cu, enter, entered, leave
 from litefuse.backends.cuda.exchange import DeviceArray, Exchange
-from litefuse.backends.cuda.graph import load_function
+from litefuse.backends.cuda.functions import load_function
 from litefuse.backends.cuda.mover import MOST_BYTES, mover, moving
 from litefuse.backends.cuda.nodes import GraphBuilder
 from litefuse.backends.cuda.nvrtc import compile_launches

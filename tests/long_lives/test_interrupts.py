@@ -1,0 +1,145 @@
+"""Ctrl-C: as a real signal while a driver compiles, and as an error wherever Python may raise it."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import pyopencl as cl
+import pytest
+
+from litefuse.backends.cuda import nvrtc
+from litefuse.backends.gles.shaders import Shader
+from litefuse.lang import Capabilities
+from tests.support import flows
+from tests.support.compare import assert_outputs_match, differences
+from tests.support.compiling import plan_of
+from tests.support.long_lives import PATIENCE, PLAIN, loaded
+from tests.support.oracle import LiteRT
+from tests.support.targets import real_device
+
+
+class Stuck:
+    """In place of a compiler. It sends the signal, and doesn't return until the test has caught that."""
+
+    def __init__(self, real):
+        self._real, self._numbers, self._may_return = real, itertools.count(), threading.Event()
+        self.threads, self.was_waited_for = [], False
+
+    def __call__(self, *arguments):
+        if not self._may_return.is_set():
+            self.threads.append(threading.current_thread())
+            if next(self._numbers) == 0:
+                threading.Timer(
+                    0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]
+                ).start()
+            self.was_waited_for |= not self._may_return.wait(PATIENCE // 10)
+        return self._real(*arguments)
+
+    def interrupt(self, action):
+        old = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                action()
+        finally:
+            self._may_return.set()
+            signal.signal(signal.SIGINT, old)
+        assert not self.was_waited_for
+
+
+@pytest.mark.parametrize(
+    ("device", "owner", "name"),
+    [
+        ("opencl_fp32", cl.Program, "build"),
+        ("gles_fp32", Shader, "__init__"),
+        ("stand_in", nvrtc, "binary_of"),
+    ],
+    indirect=["device"],
+)
+def test_a_load_stops_without_waiting_for_the_compiler(device, owner, name):
+    file, (inputs, *_) = flows.composites()
+    stuck = Stuck(getattr(owner, name))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, lambda *arguments: stuck(*arguments))
+        stuck.interrupt(lambda: loaded(file, device))
+    with loaded(file, device) as model:
+        assert_outputs_match(model(*inputs), loaded(file, real_device("numpy"))(*inputs))
+
+
+def test_nvrtc_starts_nothing_more_and_leaves_a_sound_cache(monkeypatch, cache):
+    (launch, *_), stuck = plan_of(PLAIN.file, Capabilities()).launches, Stuck(nvrtc.compile_source)
+    sources = [f'extern "C" __global__ void interrupted{number}() {{}}' for number in range(6)]
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(nvrtc, "compile_source", stuck)
+    stuck.interrupt(lambda: nvrtc.compile_launches([launch] * 6, sources, "sm_80"))
+    for thread in stuck.threads:
+        thread.join(PATIENCE)
+    assert len(list((cache / "binaries").iterdir())) == len(stuck.threads) == 2
+    nvrtc.binary_of.cache_clear()
+    binaries = nvrtc.compile_launches([launch] * 6, sources, "sm_80")
+    assert all(f"interrupted{n}".encode() in binaries[source] for n, source in enumerate(sources))
+
+
+WATCHED = (
+    "entry.py",
+    "execution/context.py",
+    "cache.py",
+    "variables.py",
+    "tensors.py",
+    "program.py",
+    "model.py",
+)
+
+
+def interrupted(action, point, files=WATCHED):
+    """Whether the action got as far as the point: the nth time that those files start or end a call."""
+    points = itertools.count()
+
+    def profile(frame, event, argument):
+        # What a generator's or a lock's last step skips is Python's to mend, not ours.
+        is_plain = frame.f_code.co_name[0] != "<" and getattr(argument, "__name__", "") != "__exit__"
+        is_watched = event != "c_call" and frame.f_code.co_filename.endswith(files)
+        if is_plain and is_watched and "litefuse" in frame.f_code.co_filename and next(points) == point:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("device", ["numpy", "gles_fp32"], indirect=True)
+@pytest.mark.parametrize("resizable", [False, True])
+def test_a_resize_that_is_cut_short_anywhere_leaves_right_answers(device, opener, resizable):
+    model = opener(PLAIN.file, device, resizable=resizable)
+    for point in itertools.count(step=1 if device.backend == "numpy" else 3):
+        PLAIN.check(model, 1)
+        was_cut = interrupted(lambda: model(PLAIN.input(2)), point)
+        for rows in (1, 2) if point % 2 else (2, 1):
+            PLAIN.check(model, rows, seed=1)
+        if not was_cut:
+            break
+    assert point > 20
+
+
+def test_a_call_that_is_cut_short_advances_all_of_the_state_or_none(device):
+    file, (first, second, *_) = flows.streaming()
+    outcomes = []
+    for calls in ([first, first], [first, second, first]):
+        oracle = LiteRT(file)
+        outcomes.append([oracle(*inputs) for inputs in calls][-1])
+    with loaded(file, device) as model:
+        for point in itertools.count():
+            model.reset_state()
+            model(*first)
+            was_cut = interrupted(lambda: model(*second), point)
+            actual = model(*first)
+            assert not all(differences(actual, expected) for expected in outcomes), point
+            if not was_cut:
+                break
+    assert point > 5

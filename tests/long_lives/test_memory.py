@@ -1,0 +1,141 @@
+"""What stays alive is counted, so that a leak of one object a call shows at once."""
+
+import gc
+import weakref
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from litefuse.backends.base import Parked, Program
+from litefuse.backends.cuda import exchange
+from litefuse.execution import leftovers
+from litefuse.execution.entry import KEPT_SHAPES
+from tests.support import flows
+from tests.support.long_lives import PLAIN, SPLIT, Interpreted, loaded
+from tests.support.targets import real_device
+
+
+@contextmanager
+def without_the_collector():
+    """Device memory doesn't make the collector run, so no cycle may hold any."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def alive(*kinds):
+    return sum(issubclass(type(each), kinds) for each in gc.get_objects())
+
+
+def census():
+    gc.collect()
+    kinds = Counter(map(type, gc.get_objects()))
+    return Counter({x: n for x, n in kinds.items() if str(vars(x).get("__module__")).startswith("litefuse")})
+
+
+def test_calls_resizes_and_loads_leave_nothing_behind(device, opener):
+    def live_a_little():
+        for sample in (PLAIN, SPLIT):
+            sample.check(kept[sample])
+            sample.check(model := opener(sample.file, device))
+            model.close()
+        model = opener(PLAIN.file, device, resizable=True)
+        for rows in (2, 3, 1):
+            PLAIN.check(model, rows)
+
+    kept = {sample: opener(sample.file, device) for sample in (PLAIN, SPLIT)}
+    live_a_little()
+    before = census()
+    with without_the_collector():
+        holders = alive(Program, Parked)
+        live_a_little()
+        assert alive(Program, Parked) == holders
+    assert not census() - before
+
+
+@pytest.mark.parametrize("ending", ["close", "drop"])
+@pytest.mark.parametrize(
+    "flow", [flows.streaming, flows.state_around_host, flows.loop_until_large, flows.data_dependent_shapes]
+)
+def test_every_handle_goes_back_to_cuda(driver, opener, flow, ending):
+    file, calls = flow()
+    loaded(PLAIN.file, driver.device).close()  # the device keeps one stream for good
+    before = set(driver.live)
+    with without_the_collector():
+        model = opener(file, driver.device)
+        for inputs in calls:
+            model(*inputs)
+        assert set(driver.live) > before
+        if ending == "close":
+            model.close()
+        else:
+            del model
+        assert set(driver.live) == before
+    assert driver.thread.depth == 0
+
+
+@pytest.mark.parametrize("resizable", [False, True])
+def test_ever_new_shapes_hold_a_bounded_number_of_handles(driver, resizable):
+    counts = []
+    with loaded(SPLIT.file, driver.device, resizable=resizable) as model:
+        for rows in range(1, KEPT_SHAPES + 4):
+            SPLIT.check(model, rows)
+            counts.append(len(driver.live))
+    assert counts[-1] == counts[-2] == counts[-3]
+
+
+def test_arrays_on_the_gpu_are_reused_and_go_with_the_model(driver):
+    device = driver.device
+    device.lend(PLAIN.input(1))
+    before, counts = len(driver.live), []
+    with loaded(PLAIN.file, device) as model:
+        for seed in range(4):
+            (output,) = model(device.lend(PLAIN.input(1, seed)))
+            np.testing.assert_allclose(np.asarray(output), PLAIN.expected(1, seed)[0], rtol=1e-4)
+            counts.append(len(driver.live))
+        del output
+    assert counts[-1] == counts[-2]
+    assert len(driver.live) < before
+
+
+def test_ever_new_strides_keep_a_bounded_number_of_kernels(driver, monkeypatch):
+    monkeypatch.setattr(exchange, "KEPT_GATHERERS", 2)
+    whole = np.arange(60, dtype=np.float32)
+    lent, counts = driver.device.lend(whole), []
+    for step in range(2, 7):
+        borrowed = driver.device.borrow(lent)
+        borrowed.shape, borrowed._strides = (5,), (step,)
+        np.testing.assert_array_equal(borrowed.fetch(), whole[::step][:5])
+        counts.append(sum(kind == "module" for kind, _ in driver.live.values()))
+    assert counts == [1, 2, 2, 2, 2]
+
+
+def test_the_weights_of_models_that_are_gone_do_not_wait_for_the_collector(monkeypatch):
+    monkeypatch.setattr(leftovers, "MOST_BYTES", 0)
+    thresholds, constants = gc.get_threshold(), []
+    gc.set_threshold(0)  # it is on, and never runs by itself
+    try:
+        for _ in range(3):
+            model = loaded(PLAIN.file, real_device("numpy"))
+            values = [x for node in model._entry.stages[0].direct.graph.nodes for x in node.inputs]
+            constants.append(weakref.ref(next(x.data for x in values if x.data is not None)))
+            del model, values
+        assert [constant() is None for constant in constants] == [True, True, False]
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def test_a_view_of_a_tensor_does_not_keep_the_device_memory(driver):
+    model = Interpreted(PLAIN.file, driver.device)
+    PLAIN.check(model)
+    view = model.interpreter.tensor(model.interpreter.get_output_details()[0]["index"])()
+    session = weakref.ref(model.interpreter._main.session)
+    with without_the_collector():
+        model.close()
+        assert session() is None
+    np.testing.assert_allclose(view, PLAIN.expected(1, 0)[0], rtol=1e-4)
