@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import sys
@@ -164,13 +163,19 @@ def test_neither_decoding_nor_the_report_grows_with_the_folder(litefuse, monkeyp
 
 
 def test_a_terminal_gets_a_progress_bar(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr(sys, "stderr", Terminal())
-    assert main(f"{RUN} photos".split()) == 0
-    assert "0/4" in sys.stderr.getvalue()
+    screen, terminal = os.openpty()  # which has no size
+    with (
+        open(screen, "rb", buffering=0) as shown,
+        open(terminal, "w") as stderr,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stderr", stderr)
+        assert main(f"{RUN} photos".split()) == 0
+        print("end", file=stderr, flush=True)
+        text = b""
+        while b"end" not in text:
+            text += shown.read(4096)
+    assert b"4/4" in text
 
 
 @pytest.mark.parametrize("inputs", ["photos gain.npy", "gain.npy image=photos"])

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import sys
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -71,14 +72,18 @@ class _Job:
         self.tally = _Tally()
 
     def run(self, names: Sequence[str], store: Store) -> None:
-        with closing(self._decoded(names)) as images:
-            for name, decoding in tqdm(images, total=len(names), unit=" images", disable=None, leave=False):
+        # Left to itself, tqdm draws nothing on a terminal that reports no size, as a container's may.
+        columns, rows = shutil.get_terminal_size()
+        bar = tqdm(total=len(names), unit=" images", disable=None, ncols=columns or 80, nrows=rows or 24)
+        with bar, closing(self._decoded(names)) as images:
+            for name, decoding in images:
                 try:
                     pixels, note = decoding.result()
                 except InputError as error:
                     self.tally.fail(name, error)
                 else:
                     self._score(name, pixels, note, store)
+                bar.update()
 
     def _decoded(self, names: Sequence[str]) -> Generator[tuple[str, Future[tuple[Array, str]]], None, None]:
         """In order, while threads decode a few of those that follow."""
