@@ -61,12 +61,13 @@ def _parser() -> argparse.ArgumentParser:
 def _footprint(chain: tuple, arguments: argparse.Namespace) -> Footprint:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "chain.tflite"
-        _apart(write_chain, path, *chain)  # a child's peak memory starts at its parent's
+        _apart(write_chain, path, *chain)
         return _apart(measure, path, arguments.backend, arguments.precision, arguments.processor_time)
 
 
 def _apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # A spawned process would start with its parent's peak memory as its own.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()
 
 
