@@ -65,6 +65,28 @@ def blockwise(g, shape, block, bits=4, has_zero_points=False):
     return packed(g, real, pack_bits(values, bits), type=TYPES[bits], quantization=table)
 
 
+def unsigned_nibbles(g, shape):
+    """Random uint4 weights, with a scale and a zero point for each row."""
+    values, zeros = g.rng.integers(0, 16, shape), g.rng.integers(6, 10, (shape[0], 1))
+    scales = g.uniform((shape[0], 1), 0.01, 0.05)
+    fields = {"type": schema.TensorType.UINT4, "quantization": q.parameters(scales, zeros)}
+    return packed(g, (values - zeros) * scales, pack_bits(values, 4), **fields)
+
+
+def multi_axis(g, shape, axes, has_zero_points=False):
+    """Random int8 weights with a scale for each combination of indices along these axes."""
+    counts = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    values, scales = _whole_numbers(g, shape, 8), g.uniform(counts, 0.001, 0.004)
+    zeros = g.rng.integers(-9, 10, counts, np.int32) * has_zero_points
+    table = schema.QuantizationParametersT()
+    table.detailsType = schema.QuantizationDetails.MultiAxisQuantization
+    details = table.details = schema.MultiAxisQuantizationT()
+    details.scales = Tensor(scales.ravel(), "constant")
+    details.zeroPoints = Tensor(zeros.ravel(), "constant") if has_zero_points else None
+    details.quantizedDimensions = list(axes)
+    return packed(g, (values - zeros) * scales, pack_bits(values, 8), type=TYPES[8], quantization=table)
+
+
 class PackedCase(Case):
     """Its graph is all floats; only its file has the packed weights."""
 

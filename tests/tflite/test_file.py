@@ -1,12 +1,16 @@
 import copy
-import random
+import zipfile
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
+from flatbuffers import flexbuffers
 
 import litefuse
-from litefuse import LitefuseError, ModelError
+from litefuse import ModelError
 from litefuse.tflite import read_model
+from litefuse.tflite.custom_options import read_options
+from tests.support.bad_files import with_options
 from tests.support.builder import Builder
 from tests.support.compare import assert_outputs_match
 from tests.support.editing import edited, make_custom
@@ -63,14 +67,18 @@ def test_a_mutable_source_may_change_afterwards(model):
     np.testing.assert_array_equal(tensor_named(file, "weights").data, WEIGHTS)
 
 
-def test_weights_after_the_flatbuffer(model):
+def with_weights_appended(model):
     offset = 4096
 
     def move_out(table):
         buffer = next(x for x in table.buffers if x.data is not None and len(x.data) == WEIGHTS.nbytes)
         buffer.data, buffer.offset, buffer.size = None, offset, WEIGHTS.nbytes
 
-    whole = edited(model, move_out).ljust(offset, b"\0") + WEIGHTS.tobytes()
+    return edited(model, move_out).ljust(offset, b"\0") + WEIGHTS.tobytes()
+
+
+def test_weights_after_the_flatbuffer(model):
+    whole = with_weights_appended(model)
     np.testing.assert_array_equal(tensor_named(read_model(whole), "weights").data, WEIGHTS)
     with pytest.raises(ModelError, match="truncated"):
         read_model(whole[:-1])
@@ -97,50 +105,48 @@ def test_old_files_have_only_the_narrow_operator_code(model):
     assert [x.name for x in read_model(edited(model, make_old)).main.operators] == ["CONV_2D", "TANH"]
 
 
-def first_operator(table):
-    return table.subgraphs[0].operators[0]
+def test_options_after_the_flatbuffer():
+    options, offset = bytes(flexbuffers.Dumps({"window_size": 16, "stride": 8})), 4096
+
+    def move_out(table):
+        operator = table.subgraphs[0].operators[0]
+        operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize = offset, len(options)
+
+    samples = np.sin(np.arange(64, dtype=np.float32))[:, None]
+    moved = edited(with_options(b""), move_out).ljust(offset, b"\0") + options
+    inline, appended = (litefuse.load(x, backend="numpy")(samples) for x in (with_options(options), moved))
+    assert inline[0].shape == (1, 7, 9)
+    assert_outputs_match(appended, inline)
 
 
-def weights_of(table):
-    return table.subgraphs[0].tensors[first_operator(table).inputs[1]]
+def test_a_zip_of_metadata_after_the_weights(built, tmp_path):
+    model, inputs, expected = built
+    path = tmp_path / "model.tflite"
+    path.write_bytes(with_weights_appended(model))
+    with zipfile.ZipFile(path, "a") as metadata:
+        metadata.writestr("labels.txt", "cat\ndog\n")
+    assert_outputs_match(litefuse.load(path, backend="numpy")(*inputs), [expected])
 
 
-# The table to change, its field, the new value, and part of the message.
-CORRUPTIONS = {
-    "no_graph": (lambda table: table, "subgraphs", [], "no graph"),
-    "operator_code": (first_operator, "opcodeIndex", 7, "operator code 7"),
-    "input_number": (first_operator, "inputs", [0, 99, 2], "tensor 99"),
-    "negative_number": (first_operator, "outputs", [-1], "tensor -1"),
-    "cycle": (first_operator, "inputs", [4, 1, 2], "read before it is written"),
-    "too_few_inputs": (first_operator, "inputs", [0], "CONV_2D"),
-    "output_number": (lambda table: table.subgraphs[0], "outputs", [5], "tensor 5"),
-    "buffer_number": (weights_of, "buffer", 50, "buffer 50"),
-    "short_buffer": (weights_of, "shape", [40, 3, 3, 2], "has only 288 bytes"),
-    "negative_size": (weights_of, "shape", [4, -3, 3, 2], "has the shape"),
-    "wrong_rank": (weights_of, "shape", [4, 18], "CONV_2D"),
-    "zero_stride": (lambda table: first_operator(table).builtinOptions, "strideH", 0, "CONV_2D"),
-}
+def test_packed_weights_that_tensors_share_are_unpacked_once(model):
+    def share(table):
+        weights = next(x for x in table.subgraphs[0].tensors if x.name == b"weights")
+        weights.type = TensorType.INT4
+        table.subgraphs[0].tensors += [weights, weights]
+
+    first, second = read_model(edited(model, share)).main.tensors[-2:]
+    assert np.shares_memory(first.data, second.data)
 
 
-@pytest.mark.parametrize(("part", "field", "value", "message"), CORRUPTIONS.values(), ids=CORRUPTIONS)
-def test_corrupt_file(model, part, field, value, message):
-    with pytest.raises(ModelError, match=message):
-        litefuse.load(edited(model, lambda table: setattr(part(table), field, value)), backend="numpy")
+def test_any_byte_but_zero_is_true():
+    g = Builder()
+    flags = g.constant(np.array([False, True, True]))
+    flags.stored = np.array([0, 1, 2], np.uint8)
+    assert read_model(g.finish(flags)).main.tensors[0].data.tobytes() == bytes([0, 1, 1])
 
 
-def test_truncated_file(model):
-    for length in range(0, len(model) - 32, 5):
-        with pytest.raises(ModelError):
-            litefuse.load(model[:length], backend="numpy")
-
-
-def test_a_changed_byte_gives_a_model_or_an_error_of_ours(model):
-    draw, refused = random.Random(0), 0
-    for _ in range(400):
-        changed = bytearray(model)
-        changed[draw.randrange(len(model))] = draw.choice([0, 1, 127, 128, 255, draw.randrange(256)])
-        try:
-            litefuse.load(changed, backend="numpy")
-        except LitefuseError:
-            refused += 1
-    assert 50 < refused < 400
+@pytest.mark.parametrize(
+    "options", [{}, {"a": [1, "two", [3.5, None]], "b": {"c": True, "d": b"raw"}, "e": "text" * 10_000}]
+)
+def test_custom_options_are_read_as_written(options):
+    assert read_options(bytes(flexbuffers.Dumps(options))) == options

@@ -20,11 +20,13 @@ class Outline(NamedTuple):
     shapes: dict[int, Shape]
     """Of the outermost subgraph's tensors, by number."""
     host_reasons: dict[Origin, str]
+    unrolled: int
 
     @staticmethod
     def of(lowered: Lowered, host_reasons: dict[Origin, str]) -> Outline:
         written = {key: value.type for key, value in lowered.after.items() if isinstance(key, Handle)}
-        return Outline(lowered.cut, [x.type for x in lowered.results], written, lowered.shapes, host_reasons)
+        types = [value.type for value in lowered.results]
+        return Outline(lowered.cut, types, written, lowered.shapes, host_reasons, lowered.unrolled)
 
     def at(self, value_of: Callable[[int], int]) -> Outline:
         """With numbers for its sizes."""

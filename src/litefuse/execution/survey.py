@@ -14,6 +14,8 @@ from litefuse.numeric import Shape
 from litefuse.tflite import Known, Point
 
 MAX_POINTS = 64
+MAX_UNROLLED = 16_384
+"""Operators in loops. Deeply nested loops would be unrolled again from every point."""
 
 
 @dataclass
@@ -30,7 +32,8 @@ def survey(start: Point, first: Outline, outline_of: Callable[[Point, bool], Out
     """
     found = Survey()
     waiting, seen = deque([(start, False)]), set[Hashable]()
-    while waiting and len(seen) < MAX_POINTS:
+    unrolled = 0
+    while waiting and len(seen) < MAX_POINTS and unrolled < MAX_UNROLLED:
         point, is_guess = waiting.popleft()
         if _kind(point) in seen:
             continue
@@ -41,6 +44,7 @@ def survey(start: Point, first: Outline, outline_of: Callable[[Point, bool], Out
             if isinstance(error, UnsupportedError) and not is_guess:
                 raise
             continue  # perhaps no call with these shapes takes this way
+        unrolled += outline.unrolled
         found.host_reasons |= outline.host_reasons
         if not is_guess:
             found.shapes = outline.shapes | found.shapes

@@ -3,11 +3,13 @@
 import math
 
 from litefuse.graph import Node, Value
+from litefuse.graph.evaluate import evaluate_node, needed_nodes
 from litefuse.graph.formula import Formula
 from litefuse.graph.op import require
 from litefuse.graph.ops.linear import Conv, MatMul
 from litefuse.graph.ops.movement import Reshape
 from litefuse.graph.ops.recurrent import Lstm
+from litefuse.numeric import Array
 from litefuse.sizes import today
 from litefuse.tflite.limits import MIB
 
@@ -25,11 +27,12 @@ class Folding:
         self.allowed_bytes = allowed_bytes
         self._spent = 0
         self._computed: set[Value] = set()
+        self._contents: dict[Value, Array] = {}
         self._is_open = True
 
     def close(self) -> None:
         """The rewrites that follow compute what has been paid for, and must be able to drop it."""
-        self._is_open, self._computed = False, set()
+        self._is_open, self._computed, self._contents = False, set(), {}
 
     @property
     def is_half_spent(self) -> bool:
@@ -37,6 +40,19 @@ class Folding:
 
     def is_constant(self, value: Value) -> bool:
         return value.data is not None or value in self._computed
+
+    def contents(self, value: Value) -> Array | None:
+        """None unless it is constant. Nothing is computed twice, since it is paid for only once."""
+        nodes = needed_nodes([value], self._contents) if self.is_constant(value) else None
+        if nodes is None:
+            return None
+        for node in nodes:
+            results = evaluate_node(node, list(map(self._at_hand, node.inputs)))
+            self._contents.update(zip(node.outputs, results, strict=True))
+        return self._at_hand(value)
+
+    def _at_hand(self, value: Value) -> Array:
+        return self._contents[value] if value.data is None else value.data
 
     def note(self, node: Node) -> None:
         is_known = all(self.is_constant(x) or 0 in map(today, x.shape) for x in node.inputs)

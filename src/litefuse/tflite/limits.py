@@ -31,9 +31,14 @@ def constant_bytes(file_bytes: int) -> int:
     return 512 * MIB + 256 * file_bytes
 
 
+def unpacked_bytes(file_bytes: int) -> int:
+    """Constants of the types that NumPy lacks, which take up to four times the room."""
+    return 64 * MIB + 16 * file_bytes
+
+
 def inlined_operators(in_file: int) -> int:
     """Operators, counted at each call of their subgraph."""
-    return 65_536 + 16 * in_file
+    return 16_384 + 64 * in_file
 
 
 def is_too_large(shape: Sequence[int]) -> bool:

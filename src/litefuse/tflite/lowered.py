@@ -19,6 +19,8 @@ class Lowered:
     cut: Cut | None
     shapes: dict[int, Shape]
     """Of the outermost subgraph's tensors, by number."""
+    unrolled: int = 0
+    """How many operators in loops were lowered for it, also in attempts that were given up."""
 
     @property
     def results(self) -> list[Value]:

@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from litefuse.tflite import limits, quantization
 from litefuse.tflite.faults import refuse, unknown_operators
 from litefuse.tflite.file import ABSENT, ModelFile, Operator
 from litefuse.tflite.frames import Binding, Frame, Frames
-from litefuse.tflite.loops import deciding_values, is_unchanged
+from litefuse.tflite.loops import Progress
 from litefuse.tflite.lowered import Lowered
 from litefuse.tflite.points import Cut, Handle, Known, Place, Point, Role, SavedFrame, Slot
 from litefuse.tflite.questions import AskingGraph, Question, require_within_limits
@@ -31,8 +32,8 @@ from litefuse.tflite.subgraphs import callees, is_structural, keeps_its_turn, ne
 
 MAX_UNROLLED_OPERATORS = 2048
 """A loop that runs more operators than this stays a loop."""
-MAX_UNROLLED_IN_ALL = 32 * MAX_UNROLLED_OPERATORS
-"""After so many operators in a graph, all further loops stay loops."""
+MAX_UNROLLED_IN_ALL = 16 * MAX_UNROLLED_OPERATORS
+"""After so many operators in one graph's loops, all further loops stay loops."""
 _END = -1
 """The position at which a loop's condition is asked for."""
 
@@ -61,11 +62,14 @@ def lower_from(file: ModelFile, point: Point, sizes: Sizes | None = None) -> Low
     """Raises ShapeError, naming the operator, if the model can't take these shapes."""
     pairs = zip(point.place, point.place[1:], strict=False)
     rolled = {(outer.subgraph, inner.caller) for outer, inner in pairs}
+    wasted = 0
     while True:
+        lowerer = _Lowerer(file, point, rolled, sizes)
         try:
-            return _Lowerer(file, point, rolled, sizes).lower()
+            return replace(lowerer.lower(), unrolled=wasted + lowerer.unrolled)
         except _StaysALoop as failure:
             rolled.update(failure.loops)
+            wasted += lowerer.unrolled
 
 
 class OperatorError(ShapeError):
@@ -99,8 +103,9 @@ class _Lowerer:
         self._stack = self._frames.stack
         self._questions: list[tuple[Origin, Question]] = []
         self._steps = 0
+        self.unrolled = 0
         self._loop_starts: dict[tuple[int, int], int] = {}
-        self._deciding: dict[Operator, set[int] | None] = {}
+        self._progress: dict[tuple[Frame, Operator], Progress] = {}
 
     def lower(self) -> Lowered:
         stack = self._stack
@@ -184,6 +189,7 @@ class _Lowerer:
         self._graph.origins = (origin,)
         self._graph.begin_operator(asker.answers.get(asked_at, {}))
         self._steps += 1
+        self.unrolled += any(each.role is not Role.CALLED for each in reversed(stack))
         try:
             yield
             asker.answers.pop(asked_at, None)
@@ -304,19 +310,15 @@ class _Lowerer:
         self._call(callees(self._file, operator)[0], Role.CONDITION, position, values)
 
     def _require_progress(self, frame: Frame, loop: Operator, values: Sequence[Binding]) -> None:
-        """The condition has just held. If nothing behind it has changed, it always will."""
-        if loop not in self._deciding:
-            self._deciding[loop] = deciding_values(self._file, loop)
-        deciding = self._deciding[loop]
-        if deciding is not None and len(values) == len(loop.outputs) > max(deciding, default=-1):
-            is_stuck = all(is_unchanged(frame.tensors.get(loop.outputs[n]), values[n]) for n in deciding)
-            require(not is_stuck, "it never ends: its body changes nothing that its condition depends on")
+        if (frame, loop) not in self._progress:
+            self._progress[frame, loop] = Progress(self._file, loop)
+        self._progress[frame, loop].note_turn([frame.tensors.get(n) for n in loop.outputs], values)
 
     def _folded(self, value: Binding) -> Binding:
         """A counter as one constant, so that each step doesn't count from the start."""
-        is_counter = isinstance(value, Value) and value.producer and value.dtype.kind in "ib"
-        data = self._graph.known(value) if isinstance(value, Value) and is_counter else None
-        return value if data is None else self._graph.constant(data)
+        if not isinstance(value, Value) or not value.producer or (data := self._graph.known(value)) is None:
+            return value
+        return Value(value.shape, value.dtype, data=data, storage=value.storage)
 
     def _repeats(self, outer: Frame, condition: Frame, results: list[Binding]) -> bool:
         loop = outer.number, condition.caller
@@ -324,7 +326,7 @@ class _Lowerer:
             return False
         if loop not in self._rolled:
             is_long = self._steps - self._loop_starts[loop] > MAX_UNROLLED_OPERATORS
-            if is_long or self._steps > MAX_UNROLLED_IN_ALL or self._graph.folding.is_half_spent:
+            if is_long or self.unrolled > MAX_UNROLLED_IN_ALL or self._graph.folding.is_half_spent:
                 raise _StaysALoop([loop])
         elif not condition.answers:  # the step starts a graph of its own, though this one's outcome is known
             raise Question(0, [self._value(condition, condition.results[0])], "condition")

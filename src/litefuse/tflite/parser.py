@@ -61,9 +61,12 @@ class _Parser:
             described, f"the file is corrupt: its names, shapes and lists come to over {described // MIB} MiB"
         )
         self._expansion = Allowance(
-            expanded,
-            f"its sparse and packed tensors expand to over {expanded // MIB} MiB, the limit for its size",
+            expanded, f"such tensors expand to over {expanded // MIB} MiB, the limit for a file of this size"
         )
+        self._unpacking = Allowance(
+            limits.unpacked_bytes(len(data)), "the file is corrupt: it unpacks the same weights over and over"
+        )
+        self._unpacked: dict[tuple[int, int, str], Array] = {}
         self._buffers: list[Array] = []
         self._codes: list[_Code] = []
 
@@ -193,18 +196,24 @@ class _Parser:
             raise ModelError(f"the tensor {name!r} of shape {shape} has only {len(raw)} bytes")
         used = min(stored, count)
         raw = raw[: (used * bits + 7) // 8]
-        if dtype is None:
-            self._expansion.spend(4 * used)
-        values = unpack(raw, type_name)[:used] if dtype is None else raw.view(dtype)
-        if type_name == "BOOL" and raw.max(initial=0) > 1:  # a kernel might take such a byte for false
-            self._expansion.spend(used)
-            values = raw != 0
+        is_plain = dtype is not None and dtype.kind != "b"
+        values = raw.view(dtype) if is_plain else self._unpack(raw, type_name)[:used]
         if not sparsity:
             return values.reshape(shape)
         try:
             return densify(values, shape, sparsity, self._expansion)
         except ModelError as error:
             raise ModelError(f"the sparse tensor {name!r} of shape {shape}: {error}") from None
+
+    def _unpack(self, raw: Array, type_name: str) -> Array:
+        """Once for all the tensors that share these bytes, as those of several signatures do."""
+        key = raw.ctypes.data, len(raw), type_name
+        if key not in self._unpacked:
+            # A kernel might take a byte above 1 for false.
+            self._unpacked[key] = values = raw != 0 if type_name == "BOOL" else unpack(raw, type_name)
+            values.flags.writeable = False
+            self._unpacking.spend(values.nbytes)
+        return self._unpacked[key]
 
     def _with_details(self, tensor: Tensor, scheme: Table | None, tensors: list[Tensor]) -> Tensor:
         """Adds the kinds of quantisation whose scales are tensors of their own."""

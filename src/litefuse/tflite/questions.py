@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from litefuse.graph import Graph, Node, Op, ShapeError, Value
-from litefuse.graph.evaluate import constant_value, evaluate_node, needed_nodes
+from litefuse.graph.evaluate import evaluate_node, needed_nodes
 from litefuse.graph.ops.counting import SizeList
 from litefuse.graph.sized import sizes_in
 from litefuse.numeric import Array, DType, Shape
@@ -60,7 +60,7 @@ class AskingGraph(Graph):
 
     def known(self, value: Value) -> Array | None:
         """A value's contents, if they follow from constants alone. If not, that is told at once."""
-        return constant_value(value) if self.folding.is_constant(value) else None
+        return self.folding.contents(value)
 
     def integers(self, numbers: Sequence[int], shape: Shape, dtype: DType) -> Value:
         """A tensor of whole numbers, which may be symbolic sizes."""

@@ -12,10 +12,10 @@ def check_structure(file: ModelFile) -> None:
     calls = _Calls(file)
     for number in range(len(file.subgraphs)):
         calls.measure(number)
+    inputs = [set(subgraph.inputs) for subgraph in file.subgraphs]
     for key, signature in file.signatures.items():
-        inputs = file.subgraphs[signature.subgraph].inputs
         for name, number in signature.inputs.items():
-            if number not in inputs:
+            if number not in inputs[signature.subgraph]:
                 raise ModelError(
                     f"the signature {key!r} takes {name!r} as tensor {number}, which is no input"
                 )

@@ -55,13 +55,10 @@ def initialisers(file: ModelFile) -> list[int]:
     return list(dict.fromkeys(number for operator in once for number in callees(file, operator)))
 
 
-def needed_operators(subgraph: Subgraph, results: Sequence[int], with_state: bool = True) -> tuple[int, ...]:
-    """`with_state` adds the earlier ones that may touch state."""
+def needed_operators(subgraph: Subgraph, results: Sequence[int]) -> tuple[int, ...]:
     wanted, needed = set(results), list[int]()
     for position, operator in reversed(list(enumerate(subgraph.operators))):
-        if wanted.intersection(operator.outputs) or (
-            with_state and needed and keeps_its_turn(subgraph, operator)
-        ):
+        if wanted.intersection(operator.outputs) or (needed and keeps_its_turn(subgraph, operator)):
             needed.append(position)
             wanted.update(operator.inputs)
     return tuple(reversed(needed))

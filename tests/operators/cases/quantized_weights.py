@@ -5,7 +5,7 @@ from ai_edge_litert.schema_py_generated import TensorType
 
 from tests.support import layers
 from tests.support.case import args
-from tests.support.packed import PackedCase, blockwise, packed, scaled
+from tests.support.packed import PackedCase, blockwise, multi_axis, packed, scaled, unsigned_nibbles
 from tests.support.quantized import CasesOfKind
 
 cases = CasesOfKind(PackedCase)
@@ -43,6 +43,16 @@ def int4_rows_that_share_bytes(g):
 )
 def blockwise_fully_connected(g, **format):
     return layers.dense(g.input((3, 64)), weights=blockwise(g, (6, 64), **format))
+
+
+@cases.add
+def uint4_weights(g):
+    return layers.dense(g.input((2, 7)), weights=unsigned_nibbles(g, (5, 7)))
+
+
+@cases.each({"plain": args(), "with_zero_points": args(has_zero_points=True)})
+def multi_axis_scales(g, **format):
+    return layers.matmul(g.input((2, 3, 16)), multi_axis(g, (2, 16, 5), (0, 2), **format))
 
 
 @cases.add

@@ -89,6 +89,9 @@ def fake_quant(site: Site) -> Value:
     options = site.options("FakeQuantOptions")
     require(2 <= options.num_bits <= 16, f"it can't quantise to {options.num_bits} bits")
     require(options.min < options.max, f"its range from {options.min} to {options.max} is empty")
+    span, limits = options.max - options.min, np.finfo(np.float32)
+    is_usable = float(limits.tiny) * 2**options.num_bits < span < float(limits.max) / 2
+    require(is_usable, f"float32 has no steps for its range from {options.min} to {options.max}")
     # In float32 as LiteRT does: its rounding decides ties. The range is shifted so that 0 is a level.
     first, last = np.float32(options.narrow_range), np.float32(2**options.num_bits - 1)
     scale = (np.float32(options.max) - np.float32(options.min)) / (last - first)

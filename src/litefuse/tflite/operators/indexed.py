@@ -85,6 +85,7 @@ def _row_numbers(site: Site, coordinates: Value, shape: Shape) -> Value:
     """Where coordinates [..., axes] lie when so many leading axes of the shape are seen as one."""
     fits = len(coordinates.shape) >= 1 and coordinates.shape[-1] <= len(shape)
     require(fits, f"indices of shape {coordinates.shape} don't fit the shape {shape}")
+    require_within_limits(shape)
     graph, (*leading, axes) = site.graph, coordinates.shape
     if axes == 0:
         return compose.broadcast_to(graph, graph.constant(0, np.int32), leading)

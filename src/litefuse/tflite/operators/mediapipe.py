@@ -54,6 +54,8 @@ def _precise(value: Value) -> Value:
 @lowers("Convolution2DTransposeBias", custom=True)
 def transpose_conv_with_bias(site: Site) -> Value:
     x, weights, options = float32_input(site, 0), float32_input(site, 1), _struct_options(site, STRIDE_FIELDS)
+    if site.optional(2):
+        float32_input(site, 2)
     taps, strides = image_size(weights.shape), (options.stride_h, options.stride_w)
     sizes = []
     declared = image_size(site.outputs[0].shape) if site.outputs else (0, 0)

@@ -151,6 +151,7 @@ def _sequence(site: Site, x: Value, options: Any) -> Value:
     gates = 4 if site.optional(INPUT_WEIGHTS[3]) else 3
     require(len(site.input(INPUT_WEIGHTS[0]).shape) == 2, "its weights must be matrices")
     cells = site.input(INPUT_WEIGHTS[0]).shape[0]
+    require(cells != 0, "it has no cells")
     graph.folding.require_room(4 * today(cells))
 
     def stacked(positions: tuple[int | None, ...]) -> Value:
@@ -182,7 +183,10 @@ def _sequence(site: Site, x: Value, options: Any) -> Value:
             inputs["projection_bias"] = projection_bias
 
     op = Lstm(
-        tuple(inputs), cell_activation(activation(options.fused_activation_function)), options.cell_clip, options.proj_clip
+        tuple(inputs),
+        cell_activation(activation(options.fused_activation_function)),
+        options.cell_clip,
+        options.proj_clip,
     )
     sequence, *states = graph.add(op, *inputs.values()).outputs
     for position, state in zip((OUTPUT_STATE, CELL_STATE), states, strict=True):

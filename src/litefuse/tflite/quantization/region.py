@@ -94,16 +94,15 @@ class Region:
     def _fuse(self, result: Value, allowed: Container[Node]) -> Value:
         leaves: dict[Value, None] = {}
         chain: dict[Value, Node] = {}
-
-        def visit(value: Value) -> None:
+        stack = [(result, False)]
+        while stack:
+            value, has_sources = stack.pop()
             if value.producer is None or value.producer not in allowed:
                 leaves[value] = None
-            elif value not in chain:
-                for source in value.producer.inputs:
-                    visit(source)
+            elif has_sources:
                 chain[value] = value.producer
-
-        visit(result)
+            elif value not in chain:
+                stack += [(value, True), *((source, False) for source in reversed(value.producer.inputs))]
         if len(chain) < 2:
             return result
         numbers = {value: number for number, value in enumerate((*leaves, *chain))}
