@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from litefuse import InputError, LitefuseError, UnsupportedError
+from litefuse import InputError, LitefuseError
 from tests.support.builder import Builder
 from tests.support.compare import differences
 from tests.support.mediapipe import max_unpool, transform_landmarks, transform_tensor
@@ -37,8 +37,7 @@ def run(target, g, outputs, *inputs):
 def outcome(model, *inputs):
     try:
         return model(*inputs)
-    except LitefuseError as error:
-        assert isinstance(error, InputError | UnsupportedError), repr(error)
+    except InputError:
         return ()
 
 

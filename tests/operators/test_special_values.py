@@ -27,7 +27,7 @@ FEWER_SPECIALS = {
     "argmax_pool": (INF, -INF, -0.0),  # XNNPACK keeps a NaN at a window's first tap alone
     "quantize_and_dequantize-int16": (NAN, -0.0),  # LiteRT's conversion overflows, where ours saturates
     "quantize_along_an_axis": (-0.0,),
-    "lstm-projection": (NAN, -0.0),  # LiteRT's gates never quite close, and so let an infinity through
+    "lstm-projection": (NAN, -0.0),  # an infinity meets a closed gate
     "conv_3d_with_computed_weights": (NAN, -0.0),  # LiteRT's clamp to 6 hides the NaN of ∞ - ∞
     "local_response_normalization-alone": (-0.0,),  # LiteRT's running sum spoils the rest of the row
 }

@@ -9,6 +9,7 @@ from litefuse.graph import Graph, Node
 from litefuse.graph.ops.linear import Conv, Depthwise
 from litefuse.graph.ops.movement import Pad
 from litefuse.graph.ops.pooling import Pool
+from litefuse.transforms.affine_into_conv import MOST_FOLDED
 from litefuse.transforms.transformer import APPLIED, SKIPPED, Outcome, SequenceTransformation, declined
 
 
@@ -24,6 +25,8 @@ class PadIntoConv(SequenceTransformation):
             return declined("pooling leaves its own padding out, but must see these zeros")
         if not isinstance(conv.op, Conv | Depthwise):
             return SKIPPED
+        if len(conv.origins) > MOST_FOLDED:
+            return declined("it has taken in enough operators")
         batch, *amounts, channels = pad.op.amounts
         if batch != (0, 0) or channels != (0, 0):
             return declined("it pads the batch or the channels")
