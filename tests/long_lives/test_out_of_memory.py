@@ -1,12 +1,14 @@
 """No test here touches much memory: the devices are made small, or the wish is too large to grant."""
 
 import re
+import sys
 
 import numpy as np
 import pyopencl as cl
 import pytest
 
 from litefuse import DeviceError
+from litefuse.backends import survey
 from litefuse.backends.base import Program
 from litefuse.backends.cuda.driver import check, cu, entered
 from litefuse.backends.gles import buffers as gles_buffers
@@ -16,7 +18,7 @@ from tests.support import flows
 from tests.support.compare import assert_outputs_match
 from tests.support.compiling import build_model
 from tests.support.control import varying
-from tests.support.long_lives import PLAIN, SPLIT, loaded
+from tests.support.long_lives import PLAIN, SPLIT, loaded, run_script
 from tests.support.metal.stand_in import Gpu, devices_on
 from tests.support.oracle import LiteRT
 from tests.support.targets import real_device
@@ -165,6 +167,33 @@ def test_a_shape_that_needs_more_than_the_device_has(device, resizable):
             model(np.ones((1, side), np.float32))
         assert wanted_bytes(caught) > total
         assert_outputs_match(model(small), [np.full((2, 2), n + 3, np.float32) for n in range(count)])
+
+
+CAPPED = """
+    import resource, sys
+    import numpy as np
+    import litefuse
+    from tests.support.long_lives import PLAIN
+
+    model = litefuse.load(PLAIN.file, "opencl", sys.argv[1], resizable=True)
+    PLAIN.check(model)
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20),) * 2)
+    try:
+        model(np.broadcast_to(np.float32(0), (4 << 20, 8)))
+    except litefuse.DeviceError as error:
+        print(error)
+    PLAIN.check(model)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_processors_driver_survives_a_cap_on_memory():
+    names = [device.name for device in survey("opencl").devices if not device.is_gpu]
+    if not names:
+        pytest.skip("it needs OpenCL on the processor")
+    (line,) = run_script(CAPPED, names[0])
+    assert line.startswith("out of device memory: ")
 
 
 def test_the_host_running_out_is_a_device_error_too(opener, monkeypatch):

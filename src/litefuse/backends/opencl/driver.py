@@ -26,9 +26,15 @@ def driver_errors(nbytes: int = 0) -> Iterator[None]:
         raise DeviceError(f"OpenCL reports: {error}") from error
 
 
+def new_buffer(queue: cl.CommandQueue, nbytes: int) -> cl.Buffer:
+    # PoCL crashes if a lazy allocation fails. It makes host memory at once, and on a processor all memory is.
+    on_host = cl.mem_flags.ALLOC_HOST_PTR if queue.device.type & cl.device_type.CPU else 0
+    return cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | on_host, nbytes)
+
+
 def allocate(queue: cl.CommandQueue, nbytes: int) -> cl.Buffer:
     """Drivers allocate at the first use, so this uses it."""
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
+    buffer = new_buffer(queue, nbytes)
     cl.enqueue_copy(queue, buffer, np.zeros(1, np.uint8))
     return buffer
 

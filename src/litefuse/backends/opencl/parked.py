@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as cl
 
 from litefuse.backends.base import Parked
-from litefuse.backends.opencl.driver import driver_errors
+from litefuse.backends.opencl.driver import driver_errors, new_buffer
 from litefuse.numeric import Array, DType, Shape
 
 
@@ -15,7 +15,7 @@ class ParkedBuffer(Parked):
 
     def __init__(self, queue: cl.CommandQueue, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype, self._queue = shape, dtype, queue
-        self.buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, math.prod(shape) * dtype.itemsize)
+        self.buffer = new_buffer(queue, math.prod(shape) * dtype.itemsize)
 
     def fetch(self) -> Array:
         array = np.empty(self.shape, self.dtype)
