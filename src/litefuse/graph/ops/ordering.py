@@ -43,7 +43,7 @@ def _firsts(orders: Array, count: int, shape: tuple[int, ...]) -> Array:
     """The columns in the whole row of each block's first elements."""
     rows, blocks, block = orders.shape
     columns = orders[:, :, :count] + np.arange(blocks)[:, None] * block
-    return columns.reshape(rows, blocks * count)[:, : shape[1]].astype(INT32)
+    return np.asarray(columns.reshape(rows, blocks * count)[:, : shape[1]], INT32)
 
 
 def _firsts_type(x: TensorType, block: int, count: int) -> TensorType:
