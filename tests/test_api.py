@@ -173,7 +173,7 @@ def test_a_bad_file_is_named(tmp_path, contents, message):
 def test_what_is_no_file_at_all(tmp_path):
     with pytest.raises(ModelError, match="path or bytes, not NoneType"):
         litefuse.load(None, backend="numpy")
-    with pytest.raises(ModelError, match="can't read"):
+    with pytest.raises(ModelError, match="it is a directory"):
         litefuse.load(tmp_path, backend="numpy")
 
 
