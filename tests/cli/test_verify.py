@@ -91,6 +91,12 @@ def test_inputs_that_litert_refuses(litefuse):
     assert litefuse("verify model.tflite beyond.npy --backend numpy --json").data["against"] == "numpy"
 
 
+def test_a_model_that_generated_inputs_do_not_suit(litefuse):
+    g = Builder()
+    Path("model.tflite").write_bytes(g.finish(g.input((6,)).op("RESHAPE", g.given([2, 3]))))
+    litefuse("verify model.tflite --backend numpy").assert_fails(1, "they were generated")
+
+
 def test_a_crash_of_litert_is_an_error(litefuse):
     with closing(peer.Peer()) as litert:
         os.kill(litert._process.pid, signal.SIGKILL)

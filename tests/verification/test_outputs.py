@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from litefuse.model import TensorInfo
 from litefuse.verification import Verifier
@@ -12,6 +13,7 @@ from litefuse.verification.references import Reference
 from tests.support.builder import Builder
 from tests.support.targets import real_device
 
+COUNTS = {"filterbank_channel_count": 20, "dct_coefficient_count": 10}
 FLOATS = TensorInfo("y", (4,), np.dtype(np.float32), (0.0, 0))
 
 
@@ -27,6 +29,14 @@ def test_generated_indices_cover_their_table_and_follow_the_seed(tmp_path):
     assert -3 <= first[2].min() < first[2].max() <= -2
     assert all(map(np.array_equal, first, again))
     assert not any(map(np.array_equal, first, other))
+
+
+def test_a_generated_sample_rate_is_one_that_sound_has(verify):
+    g = Builder()
+    options = bytes(flexbuffers.Dumps({"upper_frequency_limit": 4000, "lower_frequency_limit": 20} | COUNTS))
+    spectrum, rate = g.input((1, 3, 129), 0, 1), g.given([8000])
+    model = g.finish(g.custom("Mfcc", spectrum, rate, options=options))
+    assert verify(model, real_device("numpy"), against="litert").ok
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from litefuse.cli.arguments import add_input_arguments, add_model_arguments, ima
 from litefuse.cli.inputs import read_inputs
 from litefuse.cli.report import Report, device_data, device_text, table
 from litefuse.compiler import Launch
+from litefuse.errors import InputError
 from litefuse.verification import HalfTrouble, OutputCheck, Verdict, Verifier, WrongKernel
 
 GENERATED_RUNS = 3
@@ -46,7 +47,11 @@ def execute(options: argparse.Namespace) -> Report:
         else:
             seeds = range(options.seed, options.seed + (options.runs or GENERATED_RUNS))
             calls = [verifier.generate(seed, options.range) for seed in seeds]
-        verdict = verifier.verify(calls, options.against, options.tolerance)
+        try:
+            verdict = verifier.verify(calls, options.against, options.tolerance)
+        except InputError as error:
+            advice = "" if options.inputs else "; they were generated, so give it real ones"
+            raise InputError(f"{error}{advice}") from None
     kernels = verdict.kernels
     data = {
         "ok": verdict.ok,

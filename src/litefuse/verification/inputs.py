@@ -11,18 +11,29 @@ from litefuse.graph.ops.indexed import Gather
 from litefuse.graph.ops.movement import Reshape
 from litefuse.model import TensorInfo
 from litefuse.numeric import Array
+from litefuse.tflite import ModelFile
+
+SAMPLE_RATE = 16000
 
 
 def generate(
-    wanted: Sequence[TensorInfo], graphs: Sequence[Graph], seed: int, value_range: Sequence[float] | None
+    file: ModelFile,
+    wanted: Sequence[TensorInfo],
+    graphs: Sequence[Graph],
+    seed: int,
+    value_range: Sequence[float] | None,
 ) -> list[Array]:
     """The graphs tell which inputs pick rows of a table. `value_range` is for the other floats."""
     random = np.random.default_rng(seed)
+    rates = {number for x in file.main.operators if x.name == "Mfcc" for number in x.inputs[1:]}
     arrays = []
-    for info in wanted:
+    for number, info in zip(file.main.inputs, wanted, strict=True):
         values = [value for graph in graphs for value in graph.inputs if value.name == info.name]
         rows = min(map(_rows_picked_from, values), default=math.inf)
-        arrays.append(np.asarray(_draw(random, info, rows, value_range or (0, 1)), info.dtype))
+        if number in rates:
+            arrays.append(np.full(info.shape, SAMPLE_RATE).astype(info.dtype))
+        else:
+            arrays.append(np.asarray(_draw(random, info, rows, value_range or (0, 1)), info.dtype))
     return arrays
 
 

@@ -42,7 +42,7 @@ class Verifier:
         self.model = Model(self._file, self._device, self._options)
 
     def generate(self, seed: int, value_range: Sequence[float] | None = None) -> list[Array]:
-        return generate(self.model.inputs, self._device.graphs, seed, value_range)
+        return generate(self._file, self.model.inputs, self._device.graphs, seed, value_range)
 
     def verify(self, calls: Calls, against: str = "auto", tolerance: float | None = None) -> Verdict:
         got, runs = [], []
