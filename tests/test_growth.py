@@ -110,6 +110,10 @@ def test_the_arena_follows_the_batch_and_not_the_length():
     assert arena("two_towers", 40) <= 12 * 8 * 8 * 16 * 4
 
 
+def test_a_deep_nest_of_concats_holds_only_its_input_and_its_result():
+    assert arena("nested_concats", 80) == (1 + 41) * 8 * 8 * 16 * 4
+
+
 def squares(g):
     x = g.input((4,), 1.0, 1.0)
     for _ in range(60):

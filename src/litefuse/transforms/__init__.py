@@ -16,7 +16,7 @@ __all__ = ["REGISTERED", "LogEntry", "rewrite"]
 
 # Each round runs to its end before the next, so later rounds see constants folded and patterns whole.
 ROUNDS: list[list[Transformation]] = [
-    [DropDeadNodes(), FoldConstants(), DropNoOps(), MergeMoves()],
+    [DropDeadNodes(), FoldConstants(), DropNoOps(), MergeMoves(concats=False)],
     [RecogniseLayerNorm(), RecogniseSilu(), GlobalPoolToMean()],
     [DropNoOps(), MergeMoves(), PadIntoConv(), AffineAfterConv(), AffineBeforeConv()],
 ]

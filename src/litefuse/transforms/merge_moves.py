@@ -1,15 +1,18 @@
 """Merges a reshape, transpose or concat with one of its own kind before it."""
 
+from collections import Counter
+
 from litefuse.graph import Graph, Node, Value, compose
 from litefuse.graph.ops.movement import Concat, Reshape, Transpose
 from litefuse.transforms.transformer import APPLIED, SKIPPED, NodeTransformation, Outcome
 
-MOST_MERGED = 32
-"""A wider concat stays whole. Else each level of a deep nest would go over all the parts within it."""
-
 
 class MergeMoves(NodeTransformation):
     name = "merge moves"
+
+    def __init__(self, concats: bool = True) -> None:
+        """A nest of concats should wait until no-ops are gone, or it would be merged level by level."""
+        self._concats = concats
 
     def apply(self, graph: Graph, node: Node) -> Outcome:
         op, before = node.op, node.inputs[0].producer
@@ -17,7 +20,7 @@ class MergeMoves(NodeTransformation):
             merged = compose.reshape(graph, before.inputs[0], op.shape)
         elif isinstance(op, Transpose) and before and isinstance(before.op, Transpose):
             merged = compose.transpose(graph, before.inputs[0], *(before.op.order[axis] for axis in op.order))
-        elif isinstance(op, Concat) and (parts := _flat_parts(graph, node)) != node.inputs:
+        elif self._concats and isinstance(op, Concat) and (parts := _flat_parts(graph, node)) != node.inputs:
             merged = graph.apply(op, *parts)
         else:
             return SKIPPED
@@ -26,11 +29,24 @@ class MergeMoves(NodeTransformation):
 
 
 def _flat_parts(graph: Graph, concat: Node) -> list[Value]:
-    parts = []
-    for part in concat.inputs:
-        inner = part.producer
-        if inner and inner.op == concat.op and len(inner.inputs) <= MOST_MERGED and graph.only_reader(part):
-            parts += inner.inputs
+    """A nest is opened once, by its outermost concat. A part that is repeated stays whole, lest it double."""
+    is_outermost = not _is_nested(graph, concat.output)
+    parts, pending = [], _with_counts(concat)
+    while pending:
+        part, count = pending.pop()
+        if is_outermost and count == 1 and part.producer and _is_nested(graph, part):
+            pending += _with_counts(part.producer)
         elif part.size != 0:
             parts.append(part)
     return parts
+
+
+def _is_nested(graph: Graph, value: Value) -> bool:
+    reader = graph.only_reader(value)
+    return bool(reader and value.producer and reader.op == value.producer.op)
+
+
+def _with_counts(concat: Node) -> list[tuple[Value, int]]:
+    """Its inputs from the last to the first, and how often it takes each."""
+    counts = Counter(concat.inputs)
+    return [(part, counts[part]) for part in reversed(concat.inputs)]
