@@ -78,6 +78,11 @@ def execute(options: argparse.Namespace) -> Report:
         "",
         *_kernel_lines(verdict),
         *_trouble_lines(kernels.troubles),
+        *(
+            ["On these inputs the outputs stay within their bounds."]
+            if verdict.ok and kernels.troubles
+            else []
+        ),
         "OK" if verdict.ok else "MISMATCH",
     ]
     return Report(data, lines, 0 if verdict.ok else MISMATCH)
