@@ -137,6 +137,43 @@ def quantised_dimension(scales_and_axis):
     return g.finish(unchecked(g, "FULLY_CONNECTED", g.input((1, 4)), weights))
 
 
+@bad("zero point far outside", zero_point=(1.0, 2**40))
+@bad("scale that isn't finite", nan=(np.nan, 0))
+@bad("far too small", overflow=(1e30, 0))
+def odd_quantisation(parameters):
+    g, table = Builder(), q.parameters(*parameters)
+    x = g.input((1, 4), dtype=np.int8, quantization=table)
+    weights = g.constant(np.ones((4, 4), np.int8), quantization=table)
+    return g.finish(declare(g, "FULLY_CONNECTED", [x, weights], [x]))
+
+
+@bad("its beta", nan=np.nan, infinite=np.inf)
+def softmax_by_table(beta):
+    g = Builder()
+    x = g.input((1, 4), dtype=np.int16, quantization=q.parameters(2**-15))
+    return g.finish(declare(g, "SOFTMAX", [x], [x], beta=beta))
+
+
+@bad("no steps", infinite=np.inf, tiny=1e-44)
+def fake_quantisation(top):
+    g = Builder()
+    return g.finish(unchecked(g, "FAKE_QUANT", g.input((4,)), min=0.0, max=top, num_bits=8))
+
+
+@bad("no cells")
+def empty_lstm():
+    g = Builder()
+    weights = [g.random((0, size)) for size in (3, 3, 3, 3, 0, 0, 0, 0)]
+    rest = [None, None, None, *[g.random((0,))] * 4, None, None, g.variable((1, 0)), g.variable((1, 0))]
+    return g.finish(declare(g, "LSTM", [g.input((1, 3)), *weights, *rest], [g.result()]))
+
+
+@bad("too large")
+def scatter_into_exabytes():
+    g = Builder()
+    return g.finish(unchecked(g, "SCATTER_ND", g.given([[0, 0, 0]]), [1.0], [HUGE] * 3))
+
+
 @bad("its window", one_axis=(1, HUGE), both_axes=(4000, 4000))
 def huge_pool(size):
     g = Builder()

@@ -1,9 +1,8 @@
 """Loads and runs damaged versions of our own models. For a longer run than the tests':
 
-python -m tests.support.mutants FIRST_SEED COUNT
+python -m tests.support.mutants FIRST_TURN TURNS
 """
 
-import functools
 import math
 import random
 import signal
@@ -49,7 +48,6 @@ def time_limit(seconds):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-@functools.cache
 def original(source):
     """A case's or a flow's bytes, and the inputs of its first call."""
     if not callable(source):
@@ -59,15 +57,16 @@ def original(source):
 
 
 def sources():
-    return [*all_cases(), *[*flows.ON_THE_DEVICE, *flows.WITH_THE_HOST] * 3]
+    return [*all_cases(), *flows.ON_THE_DEVICE, *flows.WITH_THE_HOST]
 
 
-def mutant(seed):
-    """Ten seeds in a row share an original, which takes longer to build than to damage."""
-    choose = random.Random(seed // 10)
-    while len((found := original(choose.choice(sources())))[0]) > LARGEST_ORIGINAL:
-        pass
-    return mutate(found[0], random.Random(seed)), found[1]
+def mutants(first, count):
+    """So many of each model. A mutant's name is its seed, so a new case changes no other's mutants."""
+    for source in sources():
+        model, inputs = original(source)
+        for turn in range(first, first + count) if len(model) <= LARGEST_ORIGINAL else ():
+            name = f"{source.__name__ if callable(source) else source.name} {turn}"
+            yield name, mutate(model, random.Random(name)), inputs
 
 
 def examine(data, inputs, device, precision="fp32"):
@@ -105,23 +104,24 @@ def _fitted(inputs, wanted):
 
 
 def examine_mutants(first, count):
-    """The counts of the outcomes in the simulator, and each fault's traceback by seed."""
+    """The counts of the outcomes in the simulator, and each fault's traceback by its mutant's name."""
     warnings.simplefilter("error", RuntimeWarning)
     outcomes, faults = Counter(), {}
-    for seed in range(first, first + count):
-        data, inputs = mutant(seed)
+    warnings.filterwarnings("ignore", "overflow", module="litefuse.compiler")  # a constant beyond halves
+    for name, data, inputs in mutants(first, count):
+        precision = random.Random(name).choice(["fp32", "fp16"])
         try:
             outcome = examine(data, inputs, real_device("numpy"))
             if outcome not in ("ModelError", "UnsupportedError"):
-                outcome = examine(data, inputs, simulated_cuda_device((9, 0)), ("fp32", "fp16")[seed % 2])
+                outcome = examine(data, inputs, simulated_cuda_device((9, 0)), precision)
             outcomes[outcome] += 1
         except (Exception, OutOfTime):
-            faults[seed] = traceback.format_exc(-5)
+            faults[name] = traceback.format_exc(-5)
     return outcomes, faults
 
 
 if __name__ == "__main__":
     outcomes, faults = run_capped(examine_mutants, *map(int, sys.argv[1:]), timeout=None)
-    for seed, fault in faults.items():
-        print(f"seed {seed}: {fault}")
+    for name, fault in faults.items():
+        print(f"{name}: {fault}")
     sys.exit(f"{len(faults)} faults; {outcomes}" if faults else print(outcomes))

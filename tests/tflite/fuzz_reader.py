@@ -40,7 +40,7 @@ def main():
     corpus = Path(sys.argv[1])
     corpus.mkdir(parents=True, exist_ok=True)
     if not any(corpus.iterdir()):
-        for number, source in enumerate(dict.fromkeys(sources())):
+        for number, source in enumerate(sources()):
             if len(model := original(source)[0]) <= LARGEST_FILE:
                 (corpus / f"{number}.tflite").write_bytes(model)
     warnings.simplefilter("error", RuntimeWarning)

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
 
 import litefuse
 from litefuse import InputError, ModelError, UnsupportedError
 from litefuse.cli import main
-from litefuse.tflite import read_model
+from litefuse.model import Model
+from litefuse.options import Options
+from litefuse.tflite import lower, read_model
 from tests.support import layers
 from tests.support import quantized as q
 from tests.support.bad_files import BAD_FILES, calling, changed, convolution, open_axes, unchecked
@@ -18,7 +21,9 @@ from tests.support.builder import Builder
 from tests.support.capped import run_capped
 from tests.support.compare import assert_outputs_match
 from tests.support.control import Program, declare, less, total
+from tests.support.mediapipe import transpose_conv_bias
 from tests.support.mutants import HANG_SECONDS, examine_mutants, time_limit
+from tests.support.targets import simulated_cuda_device
 
 COMMANDS = ["run", "bench", "verify", "explain"]
 
@@ -82,8 +87,8 @@ def test_a_bad_file_is_refused(under_a_memory_cap, name):
 
 
 def test_mutants_are_refused_or_run_within_their_memory():
-    outcomes, faults = run_capped(examine_mutants, 0, 1200)
-    assert not faults, "\n".join(f"seed {seed}: {fault}" for seed, fault in faults.items())
+    outcomes, faults = run_capped(examine_mutants, 0, 2)
+    assert not faults, "\n".join(f"{name}: {fault}" for name, fault in faults.items())
     assert outcomes["ModelError"] > 400
     assert outcomes["ran"] > 250
 
@@ -166,25 +171,40 @@ def test_a_quantised_operator_with_thousands_of_inputs():
     assert load(g.finish(y))(x.value)[0].tolist() == [0, 20]
 
 
+def test_a_recurrence_over_an_empty_batch():
+    g = Builder()
+    weights = g.random((6, 5)), g.random((6, 6)), g.random((6,))
+    y = unchecked(g, "UNIDIRECTIONAL_SEQUENCE_RNN", g.input((0, 3, 5)), *weights, g.variable((0, 6)))
+    model = Model(g.finish(y), simulated_cuda_device((9, 0)), Options())
+    assert model(*g.first_inputs())[0].shape == (0, 3, 6)
+
+
 def test_constants_may_grow_with_the_inputs():
     g = Builder()
     x = g.input((2,))
     small = g.finish(x + x.op("ZEROS_LIKE"))
     large = changed(lambda table: table.subgraphs[0].tensors[0], lambda: small, shape=[2**28])
-    assert litefuse.tflite.lower(read_model(large), [(2**28,)]).outputs[0].shape == (2**28,)
+    assert lower(read_model(large), [(2**28,)]).outputs[0].shape == (2**28,)
 
 
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"buffer": 0, "externalBuffer": 1}, "another file"),
-        ({"type": 5}, "STRING"),
+        ({"type": TensorType.STRING}, "STRING"),
         ({"type": 99}, "type 99"),
     ],
 )
 def test_a_valid_file_beyond_us_is_unsupported(fields, message):
     with pytest.raises(UnsupportedError, match=message):
         load(changed(lambda table: table.subgraphs[0].tensors[1], **fields))
+
+
+def test_a_bias_of_integers_beside_floats_is_unsupported():
+    g = Builder()
+    data = g.finish(transpose_conv_bias(g.input((1, 3, 3, 2)), 4, 2, 2))
+    with pytest.raises(UnsupportedError, match="int32"):
+        load(changed(lambda table: table.subgraphs[0].tensors[2], lambda: data, type=TensorType.INT32))
 
 
 def test_every_truncation_is_refused():

@@ -13,6 +13,7 @@ from litefuse.tflite.file import Blocks, Tensor
 
 HALF_EXACT = 2048
 """Halves hold every whole number up to this."""
+MAX_ZERO_POINT = 65_536
 
 
 class Encoding(NamedTuple):
@@ -63,6 +64,8 @@ def encoding_of(tensor: Tensor | None) -> Encoding | None:
     scale, zero = _by_block(tensor, given.blocks) if given.blocks else _by_axis(tensor)
     if not np.isfinite(scale).all():
         raise ModelError(f"the tensor {tensor.name!r} has a scale that isn't finite")
+    if tensor.dtype.itemsize <= 2 and not (np.abs(zero) <= MAX_ZERO_POINT).all():
+        raise ModelError(f"the tensor {tensor.name!r} has a zero point far outside {tensor.dtype}")
     return Encoding(scale, zero, tensor.dtype)
 
 
@@ -96,6 +99,8 @@ def _by_block(tensor: Tensor, blocks: Blocks) -> tuple[Array, Array]:
     counts = [ceil_div(size, block) for size, block in zip(tensor.shape, blocks.shape, strict=True)]
 
     def spread(values: Array | None) -> Array:
+        if values is not None and values.dtype.kind not in "iuf":
+            raise ModelError(f"the tensor {tensor.name!r} has scales or zero points of type {values.dtype}")
         if values is None or values.size == 1:
             return np.array(0 if values is None else values.item(), np.float32)
         if values.size != math.prod(counts):

@@ -74,7 +74,8 @@ def dequantize(graph: Graph, encoding: Encoding, value: Value) -> Value:
     """From the inner form to real numbers."""
     steps = value if encoding.is_narrow else _centre(graph, encoding, value)
     if steps.data is not None:
-        return graph.constant(steps.data * encoding.scale)
+        with np.errstate(over="ignore"):
+            return graph.constant(steps.data * encoding.scale)
     return graph.apply(_DEQUANTIZE, steps, graph.constant(encoding.scale))
 
 

@@ -81,7 +81,7 @@ def _real_input(site: Site, position: int, encoding: Encoding, only_weights: boo
     is_hybrid = only_weights and site.operator.name in WITH_WEIGHTS
     if is_hybrid and tensor and tensor.type_name == "UINT8" and tensor.data is not None:
         # Before files had int8, the signed weights of float operators were declared as uint8.
-        return site.graph.constant(tensor.data.view(np.int8) * encoding.scale, FLOAT)
+        return dequantize(site.graph, encoding, site.graph.constant(tensor.data.view(np.int8), FLOAT))
     real = dequantize(site.graph, encoding, site.input(position))
     return marked(real, Storage.FULL) if real.data is not None and not only_weights else real
 

@@ -22,6 +22,8 @@ from litefuse.tflite.site import Lowering, Site
 
 _CLAMPS = {1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 """The fused activations by code. LiteRT's integer kernels apply no others."""
+_MAX_FACTOR = 2.0**63
+"""Times any bias, it stays within float32."""
 
 
 class Roles(NamedTuple):
@@ -145,6 +147,9 @@ def lower_product(site: Site, lowering: Lowering) -> list[Value] | None:
     if bias and bias.dtype.kind != "i":
         return None
     factors = weights.scale.ravel().astype(np.float64) * float(x.scale) / float(target.scale)
+    require(
+        bool((np.abs(factors) < _MAX_FACTOR).all()), "its output's scale is far too small for its inputs'"
+    )
     has_64_bit_sums = x.dtype == np.int16 and (bias is None or bias.dtype == np.int64)
     if has_64_bit_sums and site.operator.name != "FULLY_CONNECTED":
         factors = _to_15_bits(factors)
@@ -152,7 +157,7 @@ def lower_product(site: Site, lowering: Lowering) -> list[Value] | None:
     inputs = [None if position == roles.bias else value for position, value in enumerate(site.inputs)]
     (sums,), code = run_without_activation(_float_site(site, inputs), lowering)
     region.keep_exact()
-    allowed = 1 / max(float(np.abs(factors).max()), np.finfo(FLOAT).tiny.item())
+    allowed = 1 / max(float(np.abs(factors).max(initial=0)), np.finfo(FLOAT).tiny.item())
     for node in region.nodes:
         if isinstance(node.op, Conv | Depthwise | MatMul):
             accurate = accurate_product(graph, node, (x, weights), allowed)

@@ -124,6 +124,7 @@ def _look_up(graph: Graph, x: Value, table: Array, first: float) -> Value:
 def _softmax(graph: Graph, x: Value, scale: float) -> Value:
     """Powers come from a table over [-10, 0], and their sum's inverse from one over [1, 2]."""
     require(len(x.shape) >= 1, "its input needs an axis")
+    require(0 <= scale < math.inf, f"its beta and its scale multiply to {scale}")
     last = [len(x.shape) - 1]
     powers = _interpolated(np.exp, 10 / SPAN, HIGH, 2 / SPAN)
     places = SPAN + _fixed_point_product(-np.arange(SPAN + 1), scale * SPAN / 10)
