@@ -196,8 +196,11 @@ class _Parser:
             raise ModelError(f"the tensor {name!r} of shape {shape} has only {len(raw)} bytes")
         used = min(stored, count)
         raw = raw[: (used * bits + 7) // 8]
-        is_plain = dtype is not None and dtype.kind != "b"
-        values = raw.view(dtype) if is_plain else self._unpack(raw, type_name)[:used]
+        values = (
+            raw.view(dtype)
+            if dtype is not None and dtype.kind != "b"
+            else self._unpack(raw, type_name)[:used]
+        )
         if not sparsity:
             return values.reshape(shape)
         try:
