@@ -36,7 +36,7 @@ def cell_steps(runtime: Runtime, path: Path, case: Case, cache: Path) -> Iterato
     found = {"profile": runner.profile()}
     if runtime.is_litefuse:
         found["tuning"] = runner.tuning_seconds()
-        found["reload"] = runner.reload_seconds() if runtime.profiled else None
+        found["reload"] = runner.reload_seconds() if runtime.profiled or runtime.tune else None
         found["resize"] = runner.resize_seconds(inputs) if runtime.resizable else None
     yield found
 

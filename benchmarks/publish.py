@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.floor import floors
 
 COLOURS = ["#0b7285", "#e8590c", "#868e96", "#5f3dc4"]
+LABELS = {"compile": "torch.compile", "cudnn": "cuDNN"}
 
 
 def _markdown(header, rows):
@@ -52,7 +53,8 @@ def chart(cells, models, runtimes):
     scale = width / max(cells[m, r]["on_device"] for m in models for r in runtimes)
     parts = ['<rect width="100%" height="100%" fill="white"/>', '<text x="8" y="19">µs on the device</text>']
     for i, (runtime, colour) in enumerate(zip(runtimes, COLOURS, strict=False)):
-        parts.append(f'<text x="{left + 170 * i}" y="19" fill="{colour}" font-weight="bold">{runtime}</text>')
+        label = LABELS.get(runtime, runtime.replace("-", " "))
+        parts.append(f'<text x="{left + 170 * i}" y="19" fill="{colour}" font-weight="bold">{label}</text>')
         for row, model in enumerate(models):
             seconds, y = cells[model, runtime]["on_device"], 32 + row * step + i * bar
             length = round(seconds * scale)

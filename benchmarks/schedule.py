@@ -61,7 +61,8 @@ class Run:
 
     def _cache(self, cell: Cell) -> Path:
         """An empty folder of the cell's own, so that it profits from no other's tuning or compiling."""
-        if self._settings.tuned_cache and self._runtimes[cell.runtime].tune:
+        runtime = self._runtimes[cell.runtime]
+        if self._settings.tuned_cache and runtime.tune and runtime.winograd:
             return self._settings.tuned_cache
         return Path(tempfile.mkdtemp(dir=self._settings.caches))
 

@@ -18,6 +18,7 @@ PEER_PRECISIONS = {
 }
 COMPILE_MODES = {"cudnn": None, "compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 BACKENDS = ("auto", "cuda", "opencl", "gles", "metal", "numpy")
+FLAGS = ("tuned", "resizable", "direct")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Runtime:
     backend: str | None = None  # litefuse's; None for a peer
     tune: bool | float = False
     resizable: bool = False
+    winograd: bool = True
     profiled: bool = True
 
     @classmethod
@@ -37,11 +39,13 @@ class Runtime:
         family, *words = name.split("-")
         backends = [word for word in words if word in BACKENDS] or ["auto"]
         precisions = [word for word in words if word in ("fp16", "fp32")] or ["fp32"]
-        if family != "litefuse" or not set(words) <= {backends[0], precisions[0], "tuned", "resizable"}:
+        if family != "litefuse" or not set(words) <= {backends[0], precisions[0], *FLAGS}:
             peers = ", ".join(PEER_PRECISIONS)
-            own = "litefuse[-BACKEND][-fp16][-tuned][-resizable]"
+            own = "litefuse[-BACKEND][-fp16][-tuned][-resizable][-direct]"
             raise ValueError(f"unknown runtime {name!r}: use {peers} or {own}")
-        return cls(name, precisions[0], backends[0], "tuned" in words, "resizable" in words)
+        return cls(
+            name, precisions[0], backends[0], "tuned" in words, "resizable" in words, "direct" not in words
+        )
 
     @property
     def is_litefuse(self) -> bool:
@@ -57,8 +61,10 @@ class Runtime:
     def loader(self, path: Path, inputs: list) -> Callable:
         """Import the runtime, and return the function that makes its runner."""
         if self.is_litefuse:
-            from benchmarks.runtimes.litefuse_runner import LitefuseRunner
+            from benchmarks.runtimes.litefuse_runner import LitefuseRunner, leave_out_winograd
 
+            if not self.winograd:
+                leave_out_winograd()
             return partial(
                 LitefuseRunner, path, self.backend, self.precision, self.tune, self.resizable, self.profiled
             )

@@ -9,6 +9,14 @@ from pathlib import Path
 import litefuse
 from litefuse import timing
 from litefuse.cache import code_version
+from litefuse.compiler.registry import FAMILIES
+from litefuse.graph.ops.linear import Conv
+from litefuse.kernels.winograd.convolution import Winograd
+
+
+def leave_out_winograd():
+    """For the rest of this process, which needs a cache of its own."""
+    FAMILIES[Conv].remove(Winograd)
 
 
 def _grown(shape, batch, pixels):
