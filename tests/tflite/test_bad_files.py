@@ -207,6 +207,14 @@ def test_a_bias_of_integers_beside_floats_is_unsupported():
         load(changed(lambda table: table.subgraphs[0].tensors[2], lambda: data, type=TensorType.INT32))
 
 
+@pytest.mark.filterwarnings("error")
+def test_weights_that_would_overflow_are_not_folded():
+    g = Builder()
+    x = g.given(np.full((1, 1, 1, 1), 1e-30, np.float32))
+    y = layers.conv(x, weights=g.constant(np.full((1, 1, 1, 1), 1e30, np.float32)), bias=False) * 1e30
+    np.testing.assert_allclose(load(g.finish(y))(x.value)[0], y.value, rtol=1e-6)
+
+
 def test_every_truncation_is_refused():
     for length in range(len(convolution()) - 32):
         with pytest.raises(ModelError):

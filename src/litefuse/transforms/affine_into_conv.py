@@ -79,6 +79,7 @@ class AffineAfterConv(SequenceTransformation):
     name = "fold into the convolution before"
     length = 2
 
+    @np.errstate(all="ignore")  # what overflows is declined
     def apply(self, graph: Graph, chain: Sequence[Node]) -> Outcome:
         conv, follower = chain
         if not isinstance(conv.op, Conv | Depthwise):
@@ -97,6 +98,7 @@ class AffineBeforeConv(SequenceTransformation):
     name = "fold into the convolution after"
     length = 2
 
+    @np.errstate(all="ignore")  # what overflows is declined
     def apply(self, graph: Graph, chain: Sequence[Node]) -> Outcome:
         leader, conv = chain
         if not isinstance(conv.op, Conv | Depthwise) or compose.unshaped(conv.inputs[0]) is not leader.output:
