@@ -19,6 +19,7 @@ from litefuse.graph import ShapeError
 from litefuse.numeric import DType, Shape
 from litefuse.options import Options
 from litefuse.tflite import ModelFile, ModelSource, outer_dtype, read_model
+from litefuse.tflite.file import Subgraph
 
 __all__ = ["HostOperator", "KernelInfo", "Model", "TensorInfo", "load"]
 
@@ -123,11 +124,7 @@ class Model:
 
     def explain(self) -> str:
         """The rewrites, the kernels with what they absorbed and which candidates refused, and the memory."""
-        return "\n".join(as_lines(self._explanation()))
-
-    def _explanation(self) -> Explanation:
-        with self._session.lock:
-            return gather(self._session, self._entry)
+        return "\n".join(as_lines(explanation_of(self)))
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> tuple[Any, ...]:
         """NumPy arrays; or arrays on the GPU, if an input offers DLPack there."""
@@ -164,16 +161,6 @@ class Model:
     @property
     def _programs(self) -> list[Program]:
         return [program for stage in self._entry.stages for program in stage.programs]
-
-    @contextmanager
-    def _hold(self) -> Iterator[list[Program]]:
-        """The device's programs, in the order of `kernels`."""
-        with self._session.lock:
-            self._session.require_open()
-            self._entry.settle()
-            if any(stage.is_closed for stage in self._entry.stages):
-                raise UnsupportedError("a call of this model runs more programs than are kept")
-            yield self._programs
 
     def _resize(self, shapes: tuple[Shape, ...]) -> None:
         try:
@@ -242,3 +229,26 @@ def load(
     """
     options = Options(precision, tune, resizable, fallback)
     return Model(read_model(model), find_device(backend, device), options)
+
+
+# For the package's own commands. They are no methods, so that they stay out of the public API.
+
+
+def explanation_of(model: Model) -> Explanation:
+    with model._session.lock:
+        return gather(model._session, model._entry)
+
+
+def subgraph_of(model: Model) -> Subgraph:
+    return model._entry.subgraph
+
+
+@contextmanager
+def held_programs(model: Model) -> Iterator[list[Program]]:
+    """The device's programs, in the order of `kernels`. No call runs meanwhile."""
+    with model._session.lock:
+        model._session.require_open()
+        model._entry.settle()
+        if any(stage.is_closed for stage in model._entry.stages):
+            raise UnsupportedError("a call of this model runs more programs than are kept")
+        yield model._programs

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from litefuse.backends import Program
 from litefuse.compiler import Launch
-from litefuse.model import Model
+from litefuse.model import Model, held_programs
 
 REPLAYS = 20
 FEWEST_CALLS = 5
@@ -42,7 +42,7 @@ class MemoryUse(NamedTuple):
 
 
 def memory_use(model: Model) -> MemoryUse:
-    with model._hold() as programs:
+    with held_programs(model) as programs:
         plans = [program.plan for program in programs if program.plan]
     return MemoryUse(
         sum(plan.arena_bytes for plan in plans),
@@ -81,7 +81,7 @@ def _keep_calling(call: Callable[[], object], seconds: float, fewest: int) -> li
 
 def launches(model: Model) -> list[Launch]:
     """In the order of `kernel_seconds`."""
-    with model._hold() as programs:
+    with held_programs(model) as programs:
         return [launch for program in programs if program.plan for launch in program.plan.launches]
 
 
@@ -109,7 +109,7 @@ def kernel_seconds(model: Model) -> list[float]:
 
 @contextmanager
 def _borrowed(model: Model) -> Iterator[list[Program]]:
-    with model._hold() as programs:
+    with held_programs(model) as programs:
         states = [program.read_state() for program in programs]
         try:
             yield programs

@@ -1,6 +1,7 @@
 """The trace and the side-by-side."""
 
 import json
+import os
 from itertools import pairwise
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def test_the_trace_has_the_load_the_calls_and_the_kernels(litefuse):
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("model.tflite", "won't write"), ("absent/t.json", "can't write"), (".", "can't write")],
+    [("model.tflite", "overwritten"), ("model.tflite/t.json", "can't write"), (".", "it is a folder")],
 )
 def test_a_trace_that_has_no_place(litefuse, path, message):
     model = Path("model.tflite").read_bytes()
@@ -79,3 +80,9 @@ def test_side_by_side_on_cuda(litefuse):
     next(target for target in TARGETS if target.name == "cuda_fp32").device()
     data = litefuse(f"{QUICKLY} --backend cuda --against litert --trace trace.json --json").data
     assert all(x["ok"] for x in data["outputs"] + data["litert"]["outputs"])
+
+
+def test_a_trace_does_not_replace_a_pipe(litefuse):
+    os.mkfifo("pipe")
+    litefuse(f"{QUICKLY} --backend numpy --trace pipe").assert_fails(1, "no plain file")
+    assert Path("pipe").is_fifo()

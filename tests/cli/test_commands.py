@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from litefuse import devices
 from litefuse.backends import BACKENDS
+from tests.support.builder import Builder
 
 
 def test_bench_reports_calls_memory_and_kernels(litefuse):
@@ -72,3 +75,16 @@ def test_the_exit_status_reaches_the_shell(tmp_path):
     command = [sys.executable, "-m", "litefuse", "run", "absent.tflite"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+
+
+@pytest.mark.parametrize("command", ["bench --seconds 0.01", "tune --seconds 0.01", "explain --profile"])
+def test_every_command_generates_a_usable_sample_rate(litefuse, command):
+    g = Builder()
+    options = {"upper_frequency_limit": 4000, "lower_frequency_limit": 20}
+    options |= {"filterbank_channel_count": 20, "dct_coefficient_count": 10}
+    features = g.custom(
+        "Mfcc", g.input((1, 3, 129)), g.given([8000]), options=bytes(flexbuffers.Dumps(options))
+    )
+    Path("model.tflite").write_bytes(g.finish(features.op("TANH")))
+    result = litefuse(f"{command} model.tflite --backend opencl")
+    assert (result.status, result.err) == (0, "")

@@ -98,9 +98,9 @@ def test_sources_replace_nothing_unless_forced(litefuse):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--html model.tflite", "no HTML file"),
+        ("--html model.tflite", "is read by this command"),
         ("--html notes.txt", "no HTML file"),
-        ("--html .", "no plain file"),
+        ("--html .", "it is a folder"),
         ("--html notes.txt/page.html", "can't write"),
         ("--source notes.txt", "no folder"),
         ("--source notes.txt/kernels", "can't write"),

@@ -109,7 +109,7 @@ def test_a_crash_of_litert_is_an_error(litefuse):
     [
         ("absent.tflite", 1, "can't read absent.tflite"),
         ("model.tflite absent.npy", 1, "can't read absent.npy"),
-        ("model.tflite --runs 0", 2, "no whole number from 1 up"),
+        ("model.tflite --runs 0", 2, "no whole number above 0"),
         ("model.tflite --seed -1", 2, "no whole number from 0 up"),
         ("model.tflite --tolerance 0", 2, "not above 0"),
         ("model.tflite --against onnx", 2, "invalid choice"),

@@ -6,6 +6,7 @@ import pytest
 
 from litefuse.compiler.memory import Lifetime, largest_live_set
 from litefuse.kernels.winograd.convolution import Winograd
+from litefuse.model import explanation_of
 from tests.support import flows
 from tests.support.compiling import build_model
 from tests.support.explained import small_model
@@ -18,7 +19,7 @@ NUMPY, SIMULATOR = (next(x for x in TARGETS if x.name == name) for name in ("num
 
 def explained(file, target=SIMULATOR):
     with target.open(file, fallback=True) as model:
-        return model._explanation()
+        return explanation_of(model)
 
 
 def edges(report):
@@ -91,9 +92,9 @@ def test_flows_before_and_after_a_call(flow):
     file, calls = flow()
     assert_consistent(explained(file, NUMPY))
     with SIMULATOR.open(file, fallback=True) as model:
-        assert_consistent(model._explanation())
+        assert_consistent(explanation_of(model))
         model(*calls[0])
-        report = model._explanation()
+        report = explanation_of(model)
         assert_consistent(report)
         assert [x.name for x in report.kernels] == [x.name for x in model.kernels]
         assert [x.name for x in report.steps if x.kind == "output"] == [x.name for x in model.outputs]

@@ -1,23 +1,10 @@
-import pytest
-
 import litefuse
-from litefuse.explain import as_lines, printable
-from tests.support.explained import HOSTILE_NAMES, hostile_model, long_model, small_model
+from litefuse.explain import as_lines
+from litefuse.model import explanation_of
+from tests.support.explained import hostile_model, long_model, small_model
 from tests.support.targets import TARGETS
 
 SIMULATOR = next(target for target in TARGETS if target.name == "simulator_fp32")
-
-
-@pytest.mark.parametrize(
-    ("name", "shown"),
-    [
-        *((name, shown) for name, shown in HOSTILE_NAMES.items() if isinstance(name, str)),
-        ("a\udcffb\x00\x7f\t", r"a\xffb\x00\x7f\t"),
-        ("größe 大小/x:0", "größe 大小/x:0"),
-    ],
-)
-def test_printable(name, shown):
-    assert printable(name) == printable(shown) == shown
 
 
 def test_the_summary_comes_first_and_the_kernels_last():
@@ -30,7 +17,7 @@ def test_the_summary_comes_first_and_the_kernels_last():
 
 
 def test_the_brief_form_of_a_long_model_is_a_screen_and_a_line_for_each_kernel():
-    report = SIMULATOR.open(long_model(120))._explanation()
+    report = explanation_of(SIMULATOR.open(long_model(120)))
     lines = as_lines(report, brief=True)
     assert len(report.operators) == 600
     assert lines.index("Kernels:") < 24

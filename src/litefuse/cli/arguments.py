@@ -44,7 +44,7 @@ def _add_image_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--size",
         nargs=2,
-        type=_pixel_count,
+        type=positive_count,
         metavar=("WIDTH", "HEIGHT"),
         help="resize the model to this. Default: the input's own size",
     )
@@ -91,7 +91,13 @@ def positive_number(text: str) -> float:
     return number
 
 
-def _pixel_count(text: str) -> int:
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 up")
+    return int(text)
+
+
+def positive_count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number above 0")
     return int(text)

@@ -19,13 +19,14 @@ from litefuse.cli.arguments import (
     positive_number,
 )
 from litefuse.cli.beside import PeerTimes, time_litert
-from litefuse.cli.inputs import generated_inputs, read_inputs
-from litefuse.cli.report import Report, device_data, device_text, duration, size, table
-from litefuse.cli.verify import MISMATCH, output_data
+from litefuse.cli.files import check_destination
+from litefuse.cli.inputs import read_inputs
+from litefuse.cli.report import MISMATCH, Report, device_data, device_text, output_data
 from litefuse.model import Model
 from litefuse.numeric import Array
+from litefuse.text import duration, size, table
 from litefuse.timing import Span
-from litefuse.verification import OutputCheck, litert_judge
+from litefuse.verification import OutputCheck, generate_inputs, litert_judge
 
 PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -90,13 +91,12 @@ def execute(options: argparse.Namespace) -> Report:
 
 
 def _inputs(options: argparse.Namespace, model: Model) -> list[Array]:
-    if options.inputs:
-        inputs = read_inputs(options.inputs, model.inputs, image_options(options))
-    else:
-        inputs = generated_inputs(model.inputs)
+    given = read_inputs(options.inputs, model.inputs, image_options(options)) if options.inputs else []
     if options.trace:
-        trace.check_destination(options.trace, [options.model, *(x.path for x in inputs if x.path)])
-    return [np.array(each.array, order="C") for each in inputs]
+        check_destination(options.trace, [options.model, *(each.path for each in given)])
+    if not given:
+        return generate_inputs(model, value_range=options.range)
+    return [np.array(each.array, order="C") for each in given]
 
 
 def _call_data(calls: Sequence[Span]) -> dict[str, Any]:

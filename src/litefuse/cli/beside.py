@@ -11,6 +11,7 @@ from typing import NamedTuple
 from litefuse import timing
 from litefuse.numeric import Array
 from litefuse.peer import Peer, PeerError
+from litefuse.text import counted
 
 
 class PeerTimes(NamedTuple):
@@ -47,7 +48,7 @@ def time_litert(path: Path, inputs: Sequence[Array], precision: str, seconds: fl
 def _on_cpu(path: Path, inputs: Sequence[Array], threads: int, seconds: float) -> PeerTimes:
     with closing(Peer()) as peer:
         load_seconds = peer.load_on_cpu(path, inputs, threads=threads)
-        name = f"CPU, {threads} thread{'s' * (threads > 1)}"
+        name = f"CPU, {counted(threads, 'thread')}"
         return PeerTimes(peer.version, name, False, "fp32", load_seconds, *_measure(peer, inputs, seconds))
 
 

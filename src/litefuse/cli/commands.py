@@ -13,7 +13,7 @@ from litefuse import __version__
 from litefuse.cli import bench, devices, explain, run, tune, verify
 from litefuse.cli.report import Report
 from litefuse.errors import DeviceError, LitefuseError
-from litefuse.explain import printable
+from litefuse.text import printable
 
 COMMANDS = {
     "run": run,

@@ -3,8 +3,9 @@
 import argparse
 
 from litefuse.backends import BACKENDS, devices, fault_of, survey
-from litefuse.cli.report import Report, device_data, device_text, table
+from litefuse.cli.report import Report, device_data, device_text
 from litefuse.errors import DeviceError
+from litefuse.text import table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

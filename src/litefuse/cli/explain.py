@@ -7,17 +7,16 @@ import re
 import warnings
 from pathlib import Path
 
-import numpy as np
-
 from litefuse import timing
 from litefuse.cli.arguments import add_input_arguments, add_model_arguments, image_options, load_model
-from litefuse.cli.inputs import generated_inputs, read_inputs
-from litefuse.cli.outputs import replacing, writing
+from litefuse.cli.files import check_destination, write_text, writing
+from litefuse.cli.inputs import read_inputs
 from litefuse.cli.report import Report
 from litefuse.errors import InputError
 from litefuse.explain import as_lines
 from litefuse.explain.page import as_page
-from litefuse.model import Model
+from litefuse.model import Model, explanation_of
+from litefuse.verification import generate_inputs
 
 SOURCE_SUFFIXES = {"cuda": ".cu", "metal": ".metal", "opencl": ".cl", "gles": ".comp"}
 PAGE_SUFFIXES = (".html", ".htm")
@@ -48,7 +47,7 @@ def execute(options: argparse.Namespace) -> Report:
     with load_model(options) as whole:
         model = whole if options.signature is None else whole.signature(options.signature)
         seconds = _run(model, options)
-        report = model._explanation()
+        report = explanation_of(model)
         sources = [kernel.source for kernel in model.kernels]
     if seconds:
         report.add_times(seconds)
@@ -62,7 +61,7 @@ def execute(options: argparse.Namespace) -> Report:
         data["source_files"] = list(map(str, files))
         written.append(f"Wrote the kernels into {options.source}" if files else "There is no kernel to write")
     if options.html:
-        _write(options.html, as_page(report, sources, options.model.name))
+        write_text(options.html, as_page(report, sources, options.model.name))
         data["html"] = str(options.html)
         written.append(f"Wrote {options.html}")
     return Report(data, as_lines(report, brief=not options.all) + (["", *written] if written else []))
@@ -73,10 +72,10 @@ def _run(model: Model, options: argparse.Namespace) -> list[float]:
     wants_times = bool(options.html) if options.profile is None else options.profile
     if options.inputs:
         given = read_inputs(options.inputs, model.inputs, image_options(options))
-        model(*(np.array(each.array, order="C") for each in given))
+        model(*(each.array for each in given))
     elif wants_times and (model.kernels or model.host_operators):
         try:
-            model(*(each.array for each in generated_inputs(model.inputs)))
+            model(*generate_inputs(model))
         except InputError as error:
             warnings.warn(f"the kernels aren't timed; that needs an INPUT, since {error}", stacklevel=1)
             return []
@@ -89,10 +88,8 @@ def _check_destinations(options: argparse.Namespace) -> None:
     if folder and os.path.lexists(folder) and not os.path.isdir(folder):
         raise InputError(f"can't write the kernels into {folder}: it is no folder")
     if page and os.path.exists(page):
-        if not os.path.isfile(page):
-            raise InputError(f"can't write {page}: it is no plain file")
-        is_model = os.path.exists(options.model) and page.samefile(options.model)
-        if is_model or (page.suffix.lower() not in PAGE_SUFFIXES and os.path.getsize(page)):
+        check_destination(page, [options.model])
+        if page.suffix.lower() not in PAGE_SUFFIXES and os.path.getsize(page):
             raise InputError(f"won't write the page over {page}, which is no HTML file")
 
 
@@ -111,14 +108,9 @@ def _write_sources(files: dict[Path, str], force: bool) -> None:
         others = f", as do {len(taken) - 1} more" if len(taken) > 1 else ""
         raise InputError(f"{taken[0]} exists and differs{others}: choose another folder, or add --force")
     for path, source in changed.items():
-        _write(path, source)
+        write_text(path, source)
 
 
 def _holds(path: Path, source: str) -> bool:
     with writing(path):
         return path.is_file() and path.read_bytes() == source.encode()
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())

@@ -16,15 +16,15 @@ from tqdm import tqdm
 
 from litefuse.cli.arguments import image_options
 from litefuse.cli.inputs import Input, name_and_path, read_inputs
-from litefuse.cli.outputs import check_destination
-from litefuse.cli.report import Report, table
+from litefuse.cli.outputs import check_output_file
+from litefuse.cli.report import Report
 from litefuse.cli.stores import FilePerImage, NameRefused, OneArchive, Store
 from litefuse.cli.summary import describe, summarise, summary_text
 from litefuse.errors import InputError
-from litefuse.explain import printable
 from litefuse.images import ImageReader, Listing, find_images, takes_image
 from litefuse.model import Model, TensorInfo
 from litefuse.numeric import Array
+from litefuse.text import printable, table
 
 MOST_THREADS = 16
 LISTED_IN_JSON, LISTED_IN_TEXT = 1000, 10
@@ -153,8 +153,8 @@ def _open_store(job: _Job, options: argparse.Namespace) -> Store:
         return Store()
     if options.output.suffix != ".npz":
         return FilePerImage(options.output, job.outputs)
-    sources = [options.model, *(each.path for each in job.others if each.path)]
-    check_destination(options.output, len(job.outputs), sources)
+    sources = [options.model, *(each.path for each in job.others)]
+    check_output_file(options.output, len(job.outputs), sources)
     return OneArchive(options.output, job.outputs)
 
 

@@ -20,13 +20,13 @@ NPY_MARK, NPZ_MARK = b"\x93NUMPY", b"PK"
 
 class Input(NamedTuple):
     array: Array
-    path: Path | None
+    path: Path
     note: str = ""
     """What was done to the file's contents."""
 
     @property
     def origin(self) -> str:
-        return ": ".join(str(part) for part in (self.path, self.note) if part)
+        return f"{self.path}: {self.note}" if self.note else str(self.path)
 
 
 class _Source(NamedTuple):
@@ -53,21 +53,6 @@ def read_inputs(arguments: Sequence[str], wanted: Sequence[TensorInfo], images: 
         raise InputError(f"the model's inputs are {listed or 'none'}, but the command gives {len(sources)}")
     unnamed = (source for source in sources if source.name is None)
     return [_fit(placed.get(place) or next(unnamed), info, images) for place, info in enumerate(wanted)]
-
-
-def generated_inputs(wanted: Sequence[TensorInfo]) -> list[Input]:
-    """Seeded noise; but zeros for plain integers, which may be indices or sizes."""
-    random = np.random.default_rng(0)
-    inputs = []
-    for info in wanted:
-        if info.dtype.kind in "fc":
-            array = random.uniform(0, 1, info.shape)
-        elif info.quantization[0]:
-            array = random.uniform(np.iinfo(info.dtype).min, np.iinfo(info.dtype).max, info.shape)
-        else:
-            array = np.zeros(info.shape)
-        inputs.append(Input(np.asarray(array).astype(info.dtype), None, "generated"))
-    return inputs
 
 
 def name_and_path(argument: str, names: Sequence[str]) -> tuple[str | None, Path]:

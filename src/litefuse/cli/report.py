@@ -1,12 +1,14 @@
 """What a command prints."""
 
-from collections.abc import Iterable, Sequence
+import math
 from typing import Any, NamedTuple
 
 from litefuse.backends import Device
-from litefuse.explain import printable, size
+from litefuse.text import printable
+from litefuse.verification import OutputCheck
 
-__all__ = ["Report", "device_data", "device_text", "duration", "printable", "size", "table"]
+MISMATCH = 1
+"""The exit status if outputs are wrong."""
 
 
 class Report(NamedTuple):
@@ -22,12 +24,6 @@ class Report(NamedTuple):
         return "\n".join(map(printable, self.lines))
 
 
-def table(rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
 def device_data(device: Device) -> dict[str, Any]:
     return {"name": device.name, "backend": device.backend, "is_gpu": device.is_gpu}
 
@@ -36,7 +32,16 @@ def device_text(device: Device) -> str:
     return f"{device.name} ({device.backend}, {'GPU' if device.is_gpu else 'no GPU'})"
 
 
-def duration(seconds: float) -> str:
-    if abs(seconds) < 1e-3:
-        return f"{seconds * 1e6:.1f} us"
-    return f"{seconds * 1e3:.2f} ms" if abs(seconds) < 1 else f"{seconds:.2f} s"
+def output_data(output: OutputCheck) -> dict[str, Any]:
+    return {
+        "name": output.name,
+        "ok": output.ok,
+        "error": finite_or_none(output.error),
+        "allowed": output.allowed,
+        "problem": output.problem or None,
+    }
+
+
+def finite_or_none(number: float) -> float | None:
+    """JSON has no infinity."""
+    return number if math.isfinite(number) else None

@@ -9,10 +9,11 @@ from PIL import Image
 from litefuse.cli.arguments import add_input_arguments, add_model_arguments, image_options, load_model
 from litefuse.cli.folder import run_on_folder
 from litefuse.cli.inputs import name_and_path, read_inputs
-from litefuse.cli.outputs import ARRAY_SUFFIXES, check_destination, save_outputs
-from litefuse.cli.report import Report, device_data, device_text, table
+from litefuse.cli.outputs import ARRAY_SUFFIXES, check_output_file, save_outputs
+from litefuse.cli.report import Report, device_data, device_text
 from litefuse.cli.summary import describe, summarise, summary_text
 from litefuse.model import Model
+from litefuse.text import table
 
 LARGEST_PHOTO = 1 << 28
 """In pixels. Pillow warns above it and refuses twice as many. Its default refuses a phone's 200 million."""
@@ -62,8 +63,8 @@ def _check_usage(options: argparse.Namespace, folders: list[str]) -> None:
 def _run_once(model: Model, options: argparse.Namespace) -> Report:
     inputs = read_inputs(options.inputs, model.inputs, image_options(options))
     if options.output:
-        sources = [options.model, *(each.path for each in inputs if each.path)]
-        check_destination(options.output, len(model.outputs), sources)
+        sources = [options.model, *(each.path for each in inputs)]
+        check_output_file(options.output, len(model.outputs), sources)
     arrays = model(*(each.array for each in inputs))
     names = [info.name for info in model.outputs]
     if options.output:

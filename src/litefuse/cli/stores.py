@@ -11,7 +11,8 @@ from typing import IO
 
 import numpy as np
 
-from litefuse.cli.outputs import archive_keys, new_member, replacing, save_outputs, writing
+from litefuse.cli.files import replacing, writing
+from litefuse.cli.outputs import archive_keys, new_member, save_outputs
 from litefuse.errors import InputError
 from litefuse.numeric import Array, DType, Shape
 

@@ -1,12 +1,11 @@
 """Writes a timeline in Chrome's trace-event format, which Perfetto opens."""
 
 import json
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from litefuse.errors import InputError
+from litefuse.cli.files import write_text
 from litefuse.timing import Span
 
 MOST_CALLS = 2000
@@ -27,14 +26,6 @@ def call_slices(spans: Sequence[Span]) -> list[Slice]:
     return [Slice("call", span) for span in spans[:MOST_CALLS]]
 
 
-def check_destination(path: Path, sources: Iterable[Path]) -> None:
-    """Before anything is measured."""
-    if os.path.isdir(path) or not os.path.isdir(path.parent):
-        raise InputError(f"can't write {path}: it must be a file in a folder that exists")
-    if os.path.exists(path) and any(os.path.exists(x) and path.samefile(x) for x in sources):
-        raise InputError(f"won't write the trace over {path}, which the command reads")
-
-
 def write_trace(path: Path, title: str, tracks: dict[str, list[Slice]], about: dict[str, Any]) -> None:
     origin = min(each.span.start for slices in tracks.values() for each in slices)
     events = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}}]
@@ -47,7 +38,4 @@ def write_trace(path: Path, title: str, tracks: dict[str, list[Slice]], about: d
             events.append(
                 {"ph": "X", "name": label, "cat": "litefuse", **place, **times, "args": details or {}}
             )
-    try:
-        path.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns", "otherData": about}))
-    except OSError as error:
-        raise InputError(f"can't write {path}: {error.strerror}") from None
+    write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns", "otherData": about}))

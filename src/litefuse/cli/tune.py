@@ -3,18 +3,17 @@
 import argparse
 import time
 
-import numpy as np
-
 from litefuse import timing
 from litefuse.backends import find_device
 from litefuse.cache import cache_folder
 from litefuse.cli.arguments import add_model_arguments, positive_number
-from litefuse.cli.inputs import generated_inputs
-from litefuse.cli.report import Report, device_data, device_text, duration, table
+from litefuse.cli.report import Report, device_data, device_text
 from litefuse.errors import DeviceError
 from litefuse.model import Model
 from litefuse.options import TUNING_SECONDS, Options, TuningRun
+from litefuse.text import duration, table
 from litefuse.tflite import read_model
+from litefuse.verification import generate_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,5 +59,5 @@ def execute(options: argparse.Namespace) -> Report:
 
 
 def _device_seconds(model: Model) -> float:
-    model(*(np.array(each.array, order="C") for each in generated_inputs(model.inputs)))
+    model(*generate_inputs(model))
     return timing.device_seconds(model)

@@ -1,21 +1,27 @@
 """Check a model's answers on a device, and name the first kernel that goes wrong."""
 
 import argparse
-import math
 from contextlib import closing
 from typing import Any
 
 from litefuse.backends import find_device
-from litefuse.cli.arguments import add_input_arguments, add_model_arguments, image_options, positive_number
+from litefuse.cli.arguments import (
+    add_input_arguments,
+    add_model_arguments,
+    image_options,
+    positive_count,
+    positive_number,
+    whole_number,
+)
 from litefuse.cli.inputs import read_inputs
-from litefuse.cli.report import Report, device_data, device_text, table
+from litefuse.cli.report import MISMATCH, Report, device_data, device_text, finite_or_none, output_data
 from litefuse.compiler import Launch
 from litefuse.errors import InputError
+from litefuse.text import counted, table
 from litefuse.verification import HalfTrouble, OutputCheck, Verdict, Verifier, WrongKernel
 
 GENERATED_RUNS = 3
 LISTED_TROUBLES = 10
-MISMATCH = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the reference. Default: auto, LiteRT if it is installed and takes the model, or else NumPy",
     )
     parser.add_argument(
-        "--runs", type=_count, help=f"calls in a row. Default: {GENERATED_RUNS}, or 1 on given inputs"
+        "--runs", type=positive_count, help=f"calls in a row. Default: {GENERATED_RUNS}, or 1 on given inputs"
     )
-    parser.add_argument("--seed", type=_whole_number, default=0, help="of the generated inputs. Default: 0")
+    parser.add_argument("--seed", type=whole_number, default=0, help="of the generated inputs. Default: 0")
     parser.add_argument(
         "--tolerance",
         type=positive_number,
@@ -71,7 +77,7 @@ def execute(options: argparse.Namespace) -> Report:
     inputs = "given inputs" if options.inputs else f"generated inputs (seed {options.seed})"
     lines = [
         f"{device_text(device)}, {options.precision}, against {verdict.reference.name}",
-        f"{len(calls)} call{'s' * (len(calls) > 1)} on {inputs}",
+        f"{counted(len(calls), 'call')} on {inputs}",
         *(f"Note: {note}" for note in verdict.notes),
         "",
         *table([("output", "error", "allowed", ""), *map(_output_row, verdict.outputs)]),
@@ -88,21 +94,6 @@ def execute(options: argparse.Namespace) -> Report:
     return Report(data, lines, 0 if verdict.ok else MISMATCH)
 
 
-def output_data(output: OutputCheck) -> dict[str, Any]:
-    return {
-        "name": output.name,
-        "ok": output.ok,
-        "error": _finite(output.error),
-        "allowed": output.allowed,
-        "problem": output.problem or None,
-    }
-
-
-def _finite(number: float) -> float | None:
-    """JSON has no infinity."""
-    return number if math.isfinite(number) else None
-
-
 def _launch_data(number: int, launch: Launch) -> dict[str, Any]:
     return {"launch": number, "name": launch.name, "operators": list(map(str, launch.origins))}
 
@@ -112,7 +103,7 @@ def _wrong_data(wrong: WrongKernel) -> dict[str, Any]:
         "first_launch": wrong.numbers[0],
         "choice": wrong.launch.choice,
         "tensor": wrong.tensor,
-        "error": _finite(wrong.error),
+        "error": finite_or_none(wrong.error),
         "allowed": wrong.allowed,
         "example": wrong.example,
     }
@@ -122,7 +113,7 @@ def _trouble_data(trouble: HalfTrouble) -> dict[str, Any]:
     return {
         "tensor": trouble.tensor,
         "kind": trouble.kind,
-        "error": _finite(trouble.error),
+        "error": finite_or_none(trouble.error),
         "peak": trouble.peak,
         "computed_from": trouble.sources,
         "kernel": _launch_data(trouble.number, trouble.launch),
@@ -183,13 +174,3 @@ def _trouble_text(trouble: HalfTrouble) -> str:
                 f"loses accuracy: error {trouble.error:.2g}, as it underflows at {trouble.peak:.3g} or less"
             )
     return f"loses accuracy: error {trouble.error:.2g}, computed from {', '.join(trouble.sources)}"
-
-
-def _whole_number(text: str, least: int = 0) -> int:
-    if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from {least} up")
-    return int(text)
-
-
-def _count(text: str) -> int:
-    return _whole_number(text, 1)

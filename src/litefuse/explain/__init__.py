@@ -2,7 +2,6 @@
 
 from litefuse.explain.facts import Explanation
 from litefuse.explain.gather import gather
-from litefuse.explain.names import printable
-from litefuse.explain.text import as_lines, size
+from litefuse.explain.text import as_lines
 
-__all__ = ["Explanation", "as_lines", "gather", "printable", "size"]
+__all__ = ["Explanation", "as_lines", "gather"]

@@ -11,7 +11,7 @@ from string import Template
 from typing import Any
 
 from litefuse.explain.facts import Explanation
-from litefuse.explain.names import printable
+from litefuse.text import printable
 
 SCRIPTS = [
     "base",

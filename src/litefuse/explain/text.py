@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from litefuse.explain.facts import Explanation, Fate, Kernel, Memory
-from litefuse.explain.names import printable
+from litefuse.text import counted, printable, size
 
 WIDTH = 108
 FEW = 6
@@ -35,17 +35,6 @@ def as_lines(report: Explanation, brief: bool = False) -> list[str]:
         if section:
             lines += ["", f"{title}:", *(f"  {line}" for line in section)]
     return list(map(printable, lines))
-
-
-def size(nbytes: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if nbytes >= scale:
-            return f"{nbytes / scale:.1f} {unit}"
-    return f"{nbytes} bytes"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def _memory_lines(memory: Memory) -> list[str]:
@@ -151,7 +140,7 @@ class _Writer:
         width = min(max((len(kernel.name) for kernel in report.kernels), default=0), 32)
         for index, segment in enumerate(report.segments):
             if len(report.segments) > 1:
-                lines.append(f"segment {index}, {_counted(len(segment.kernels), 'kernel')}")
+                lines.append(f"segment {index}, {counted(len(segment.kernels), 'kernel')}")
             for number in segment.kernels:
                 kernel = report.kernels[number]
                 time = (
@@ -165,7 +154,7 @@ class _Writer:
         return lines
 
     def _details(self, kernel: Kernel) -> Iterable[str]:
-        groups, threads = _counted(kernel.groups, "group"), _counted(kernel.threads, "thread")
+        groups, threads = counted(kernel.groups, "group"), counted(kernel.threads, "thread")
         yield f"{kernel.choice}, as {groups} of {threads}"
         for name, shape in kernel.absorbed.items():
             yield f"absorbs {name!r} {shape}"

@@ -1,6 +1,15 @@
 """Checks a model on a device: its outputs against a reference, and each kernel against NumPy."""
 
 from litefuse.verification.findings import HalfTrouble, OutputCheck, WrongKernel
+from litefuse.verification.inputs import generate_inputs
 from litefuse.verification.verifier import Verdict, Verifier, litert_judge
 
-__all__ = ["HalfTrouble", "OutputCheck", "Verdict", "Verifier", "WrongKernel", "litert_judge"]
+__all__ = [
+    "HalfTrouble",
+    "OutputCheck",
+    "Verdict",
+    "Verifier",
+    "WrongKernel",
+    "generate_inputs",
+    "litert_judge",
+]

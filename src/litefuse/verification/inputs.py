@@ -9,25 +9,20 @@ from litefuse.graph import Graph, Op, Value
 from litefuse.graph.formula import Formula
 from litefuse.graph.ops.indexed import Gather
 from litefuse.graph.ops.movement import Reshape
-from litefuse.model import TensorInfo
+from litefuse.model import Model, TensorInfo, subgraph_of
 from litefuse.numeric import Array
-from litefuse.tflite import ModelFile
 
 SAMPLE_RATE = 16000
 
 
-def generate(
-    file: ModelFile,
-    wanted: Sequence[TensorInfo],
-    graphs: Sequence[Graph],
-    seed: int,
-    value_range: Sequence[float] | None,
+def generate_inputs(
+    model: Model, seed: int = 0, value_range: Sequence[float] | None = None, graphs: Sequence[Graph] = ()
 ) -> list[Array]:
-    """The graphs tell which inputs pick rows of a table. `value_range` is for the other floats."""
-    random = np.random.default_rng(seed)
-    rates = {number for x in file.main.operators if x.name == "Mfcc" for number in x.inputs[1:]}
+    """The graphs, if any, tell which inputs pick rows of a table. `value_range` is for the other floats."""
+    random, subgraph = np.random.default_rng(seed), subgraph_of(model)
+    rates = {number for x in subgraph.operators if x.name == "Mfcc" for number in x.inputs[1:]}
     arrays = []
-    for number, info in zip(file.main.inputs, wanted, strict=True):
+    for number, info in zip(subgraph.inputs, model.inputs, strict=True):
         values = [value for graph in graphs for value in graph.inputs if value.name == info.name]
         rows = min(map(_rows_picked_from, values), default=math.inf)
         if number in rates:

@@ -11,7 +11,7 @@ from litefuse.options import Options
 from litefuse.peer import PeerError
 from litefuse.tflite import read_model
 from litefuse.verification.findings import KernelChecks, OutputCheck
-from litefuse.verification.inputs import generate
+from litefuse.verification.inputs import generate_inputs
 from litefuse.verification.kernels import check_kernels
 from litefuse.verification.outputs import Comparison, number_format
 from litefuse.verification.references import Calls, LiteRtReference, NumpyReference, Reference
@@ -42,7 +42,7 @@ class Verifier:
         self.model = Model(self._file, self._device, self._options)
 
     def generate(self, seed: int, value_range: Sequence[float] | None = None) -> list[Array]:
-        return generate(self._file, self.model.inputs, self._device.graphs, seed, value_range)
+        return generate_inputs(self.model, seed, value_range, self._device.graphs)
 
     def verify(self, calls: Calls, against: str = "auto", tolerance: float | None = None) -> Verdict:
         got, runs = [], []
