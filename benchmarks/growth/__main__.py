@@ -35,7 +35,7 @@ def main(argv=None) -> int:
         small, large = (_footprint(chain, arguments) for chain in chains)
         ratios = [b / max(a, least) for a, b, least in zip(small[1:], large[1:], FLOOR[1:], strict=True)]
         cells = [
-            f"{a / unit:.3g} → {b / unit:.3g} ({ratio:.1f}×)"
+            f"{a / unit:,.2f} → {b / unit:,.2f} ({ratio:.1f}×)"
             for a, b, ratio, unit in zip(small[1:], large[1:], ratios, (1, MIB, MIB), strict=True)
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
