@@ -11,6 +11,9 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
+LARGEST_HALF, SMALLEST_HALF = 65504.0, 2.0**-14
+"""Below the smallest, halves lose digits; and some devices flush them to zero."""
+
 
 def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.asarray(x).dtype)

@@ -1,5 +1,7 @@
 """Gives each stored value its tensor on the device, in the type that the precision allows."""
 
+import functools
+
 import numpy as np
 
 from litefuse.errors import UnsupportedError
@@ -10,6 +12,7 @@ from litefuse.graph.ops.elementwise import MUL
 from litefuse.graph.ops.linear import Depthwise
 from litefuse.kernels.views import Memory
 from litefuse.lang.ir import REGISTER_TYPES
+from litefuse.numeric import LARGEST_HALF
 
 
 class Tensors:
@@ -18,6 +21,8 @@ class Tensors:
         self._memories: dict[Value, Memory] = {}
         outside = [*graph.inputs, *graph.results, *(state.before for state in graph.states)]
         self._full = {unshaped(value) for value in outside} | _too_much_for_halves(graph)
+        if half:
+            self._full |= _made_from_huge_constants(graph)
 
     def __getitem__(self, value: Value) -> Memory:
         value = unshaped(value)
@@ -50,7 +55,7 @@ def _suits_halves(value: Value) -> bool:
     if value.data is None:
         return True
     is_filter = all(isinstance(node.op, Depthwise) and node.inputs[1] is value for node in value.readers)
-    return is_filter and bool(np.abs(value.data).max(initial=0) <= np.finfo(np.float16).max)
+    return is_filter and bool(np.abs(value.data).max(initial=0) <= LARGEST_HALF)
 
 
 def _too_much_for_halves(graph: Graph) -> set[Value]:
@@ -65,3 +70,23 @@ def _too_much_for_halves(graph: Graph) -> set[Value]:
             if value.storage is Storage.FULL or (is_large and value.storage is Storage.AUTO):
                 found.add(unshaped(value))
     return found
+
+
+def _made_from_huge_constants(graph: Graph) -> set[Value]:
+    """Such as attention's masks and masked scores. Infinite, they would make a wholly masked row NaN."""
+    found: set[Value] = set()
+    is_huge = functools.cache(_is_huge_constant)
+    for node in graph.in_order():
+        is_formula = isinstance(node.op, Formula) and not isinstance(node.op, Depthwise)
+        if is_formula and any(x in found or is_huge(x) for x in map(unshaped, node.inputs)):
+            floats = (x for x in node.outputs if x.dtype == np.float32 and x.storage is Storage.AUTO)
+            found.update(map(unshaped, floats))
+    return found
+
+
+def _is_huge_constant(value: Value) -> bool:
+    """Halves hold infinities as they are."""
+    if value.data is None or value.dtype != np.float32:
+        return False
+    beyond = value.data[(value.data > LARGEST_HALF) | (value.data < -LARGEST_HALF)]
+    return bool(np.isfinite(beyond).any())

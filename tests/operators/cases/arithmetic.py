@@ -176,6 +176,21 @@ def select_masks_whole_rows(g):
     return masked.op("SOFTMAX", beta=1.0), masked.op("LOG_SOFTMAX").op("EXP")
 
 
+@cases.each({kind: args(kind=kind) for kind in ("selected", "scaled", "constant")}, stresses_fp16=True)
+def added_mask_hides_whole_rows(g, kind):
+    """The heads share it, so it is smaller than the scores that it is added to."""
+    hidden, lowest = ~np.tri(6, k=-1, dtype=bool), np.finfo(np.float32).min
+    if kind == "selected":
+        bias = select("SELECT_V2", g.given(hidden), g.constant(lowest), g.constant(0.0))
+    elif kind == "scaled":
+        bias = g.given(np.float32(hidden)) * -1e9
+    else:
+        bias = g.constant(np.float32(hidden) * lowest)
+    scores = g.input((2, 6, 8)).op("BATCH_MATMUL", g.input((2, 8, 6))) + bias
+    weights = scores.op("SOFTMAX", beta=1.0)
+    return weights.op("BATCH_MATMUL", g.input((2, 6, 8)))
+
+
 @cases.each(of_types("float32", "int32"))
 def add_n_and_zeros(g, dtype):
     terms = [g.input((2, 7), -99, 99, dtype) for _ in range(5)]

@@ -200,18 +200,11 @@ def zeros_like(site: Site) -> Value:
     return compose.broadcast_to(site.graph, site.graph.constant(0, x.dtype), x.shape)
 
 
-def _is_beyond_halves(site: Site, value: Value) -> bool:
-    """As the constants are that mask attention. Infinite, they would make a wholly masked row NaN."""
-    data = site.graph.known(value) if value.dtype == np.float32 else None
-    return data is not None and bool((np.abs(data) > np.finfo(np.float16).max).any())
-
-
 @lowers("SELECT", "SELECT_V2")
 def select(site: Site) -> Value:
     condition, a, b = typed_input(site, 0, "b"), site.input(1), site.input(2)
     require(a.dtype == b.dtype, "its choices differ in type")
-    grows = any(_is_beyond_halves(site, value) for value in (a, b))
-    op = Elementwise("select", lambda m, chosen, x, y: m.where(chosen, x, y), grows, a.dtype)
+    op = Elementwise("select", lambda m, chosen, x, y: m.where(chosen, x, y), dtype=a.dtype)
     declared = site.outputs[0].shape if site.outputs else ()
     if all(value.size == 1 for value in (condition, a, b)) and all(size == 1 for size in declared):
         # Converters mix scalars with tensors of one element, and LiteRT then believes the file.
