@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from litefuse import UnsupportedError
+from litefuse import DeviceError, UnsupportedError
 from litefuse.compiler.memory import ALIGNMENT, Lifetime, largest_live_set, place_by_lifetime
 from litefuse.lang import Capabilities
 from tests.support.compiling import build_model, plan_of
@@ -67,7 +67,8 @@ def test_a_network_with_long_skips_stays_near_its_largest_live_set():
     assert plan.largest_live_set <= plan.arena_bytes <= 1.2 * plan.largest_live_set
 
 
-def test_a_tensor_beyond_the_largest_buffer_is_refused():
+@pytest.mark.parametrize("kind", [DeviceError, UnsupportedError])
+def test_a_tensor_beyond_the_largest_buffer_is_refused(kind):
     model = build_model(lambda g: g.input((64, 64)).op("TANH"))
-    with pytest.raises(UnsupportedError, match=r"\(64, 64\) is larger than the device allows"):
+    with pytest.raises(kind, match=r"\(64, 64\) is larger than the device allows"):
         plan_of(model, Capabilities(max_buffer_bytes=4096))

@@ -9,12 +9,16 @@ from litefuse.compiler.branches import Order
 from litefuse.compiler.constants import pack_constants
 from litefuse.compiler.memory import Lifetime, largest_live_set, place_by_lifetime, place_in_turn
 from litefuse.compiler.plan import Launch, Plan, Region
-from litefuse.errors import UnsupportedError
+from litefuse.errors import DeviceError, UnsupportedError
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Capabilities, Space
-from litefuse.lang.expr import INT_MAX
+from litefuse.lang.types import INT_MAX
 from litefuse.numeric import Shape
 from litefuse.sizes import today
+
+
+class TensorTooLargeError(DeviceError, UnsupportedError):
+    """No buffer of the device holds it, however much memory is free."""
 
 
 class Step(NamedTuple):
@@ -97,7 +101,7 @@ class Template:
     def _region(self, memory: Memory, value_of: Callable[[int], int]) -> Region:
         region = Region(memory.contents is not None, 0, tuple(map(value_of, memory.shape)), memory.dtype)
         if region.nbytes > self._segment or math.prod(region.shape) > INT_MAX // 2:
-            raise UnsupportedError(f"a tensor of shape {region.shape} is larger than the device allows")
+            raise TensorTooLargeError(f"a tensor of shape {region.shape} is larger than the device allows")
         return region
 
 

@@ -14,8 +14,6 @@ from litefuse.lang import indices, scalars
 from litefuse.lang.types import FLOATS, INT_MAX, INT_MIN, INTEGERS, Type
 from litefuse.sizes import Size, bounds, common_divisor
 
-__all__ = ["INT_MAX", "Expr", "Operand", "Pool"]
-
 
 class Pool:
     """The expressions of one kernel."""
