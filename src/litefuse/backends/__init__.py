@@ -146,7 +146,9 @@ def _without_gpu() -> Device:
     others = (each for backend in ("opencl", "numpy") for each in survey(backend).devices)
     device = next(each for each in others if _is_trusted(each))
     remedy = (
-        "litefuse[metal]" if sys.platform == "darwin" else "your GPU's driver, and litefuse[cuda] for NVIDIA"
+        "the extra litefuse[metal]"
+        if sys.platform == "darwin"
+        else "your GPU's driver, and for NVIDIA the extra litefuse[cuda]"
     )
     warnings.warn(
         f"no GPU was found, so litefuse runs on {device.name}. Install {remedy}; see `litefuse devices`",

@@ -47,7 +47,7 @@ def _assigned_gpu(backend: str, device: int | str | None, assigned: int) -> Devi
             raise DeviceError(
                 f"Ray assigned this actor {assigned} GPU, but the {name} back end sees {len(gpus)}:"
                 f" {', '.join(each.name for each in gpus)}. Let Ray set CUDA_VISIBLE_DEVICES and install"
-                " litefuse[cuda], or give a part of the GPU's name as `device`"
+                " the extra litefuse[cuda], or give a part of the GPU's name as `device`"
             )
         fault = fault_of(gpus[0]) if gpus and backend == "auto" else ""
         if gpus and not fault:

@@ -6,23 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from litefuse.graph import Storage, Value
-from litefuse.numeric import Array
+from litefuse.numeric import LARGEST_HALF, SMALLEST_HALF, Array
+from litefuse.tuning.agreement import ROUNDED_SHARE
 from litefuse.verification.measures import (
     FULL_NUDGE,
     HALF_NUDGE,
-    LARGEST_HALF,
-    SMALLEST_HALF,
+    flat_doubles,
     nudged,
     relative_error,
-    widened,
 )
 from litefuse.verification.units import Stored, Unit
 
 FULL_BOUND, HALF_BOUND = 1e-4, 1e-2
 TRIALS, SPREAD_FACTOR = 8, 3
 """Past its bound, a result may still be off by a multiple of what rounding does to NumPy's in some trials."""
-ROUNDED_SHARE = 0.01
-"""Of a result in whole steps, so much may have fallen to the next step."""
 
 
 class Disagreement(NamedTuple):
@@ -42,10 +39,8 @@ def first_disagreement(
     def rounded(value: Value, array: Array) -> Array:
         if not (half and is_plain_float(value)):
             return nudged(array, FULL_NUDGE, random)
-        halves = np.clip(nudged(array, HALF_NUDGE / 2, random), -LARGEST_HALF, LARGEST_HALF).astype(
-            np.float16
-        )
-        return np.where(np.abs(array) <= LARGEST_HALF, halves, array)
+        inside = np.clip(nudged(array, HALF_NUDGE / 2, random), -LARGEST_HALF, LARGEST_HALF)
+        return np.where(np.abs(array) <= LARGEST_HALF, inside.astype(np.float16), array)
 
     for stored, array in zip(unit.stored, got, strict=True):
         wanted = exact[stored.value]
@@ -68,7 +63,7 @@ def is_plain_float(value: Value) -> bool:
 def error_of(stored: Stored, got: Array, wanted: Array) -> float:
     """What the region's own type can't hold is no error of the kernel's."""
     if _is_in_steps(stored.value, wanted):
-        differences = np.abs(widened(got) - widened(wanted))
+        differences = np.abs(flat_doubles(got) - flat_doubles(wanted))
         is_rare = np.count_nonzero(differences) <= max(1, ROUNDED_SHARE * differences.size)
         return relative_error(got, wanted, free=1 if is_rare else 0)
     if stored.region.dtype == np.float16:

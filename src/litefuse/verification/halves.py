@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from litefuse.graph import Value
-from litefuse.numeric import Array
+from litefuse.numeric import LARGEST_HALF, SMALLEST_HALF, Array
 from litefuse.tflite import ModelFile
 from litefuse.verification.agreement import Disagreement, error_of, is_plain_float
 from litefuse.verification.findings import HalfTrouble, Trouble
-from litefuse.verification.measures import LARGEST_HALF, SMALLEST_HALF, peak, relative_error
+from litefuse.verification.measures import peak, relative_error
 from litefuse.verification.names import name_of
 from litefuse.verification.units import Stored, Unit, keep
 

@@ -6,19 +6,17 @@ import numpy as np
 
 from litefuse.numeric import Array
 
-LARGEST_HALF, SMALLEST_HALF = 65504.0, 2.0**-14
-"""Below the smallest, halves lose digits; and some devices flush them to zero."""
 FULL_NUDGE, HALF_NUDGE = 2e-6, 2e-3
 """Relative changes of a few units in the last place."""
 
 
-def widened(array: Array) -> Array:
+def flat_doubles(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64).ravel()
 
 
 def relative_error(got: Array, wanted: Array, free: float = 0.0, least_norm: float = 1e-30) -> float:
     """In the L2 norm, with differences less `free`. Infinite unless NaN and infinities are the same."""
-    got, wanted = widened(got), widened(wanted)
+    got, wanted = flat_doubles(got), flat_doubles(wanted)
     finite = np.isfinite(wanted)
     if not finite.all():
         if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):

@@ -12,7 +12,7 @@ from litefuse.model import TensorInfo
 from litefuse.numeric import Array
 from litefuse.tflite import ModelFile
 from litefuse.verification.findings import OutputCheck
-from litefuse.verification.measures import FULL_NUDGE, HALF_NUDGE, nudged, relative_error, widened
+from litefuse.verification.measures import FULL_NUDGE, HALF_NUDGE, flat_doubles, nudged, relative_error
 from litefuse.verification.references import Calls, Reference
 
 BOUNDS = {"fp32": 1e-3, "fp16": 2e-2, "quantised": 5e-2}
@@ -82,7 +82,7 @@ def output_error(pairs: Sequence[tuple[Array, Array]], info: TensorInfo) -> floa
     if any((got.shape, got.dtype) != (wanted.shape, wanted.dtype) for got, wanted in pairs):
         return math.inf
     step, zero = info.quantization
-    got, wanted = (np.concatenate([widened(pair[side]) for pair in pairs]) for side in (0, 1))
+    got, wanted = (np.concatenate([flat_doubles(pair[side]) for pair in pairs]) for side in (0, 1))
     if step:
         got, wanted = (got - zero) * step, (wanted - zero) * step
     return relative_error(got, wanted, step * (1 + 1e-9), LEAST_NORM)
