@@ -29,7 +29,8 @@ def round_like_half(value):
     fraction, exponent = np.frexp(value)
     significand = np.round(np.ldexp(fraction, HALF_SIGNIFICAND_BITS))
     with np.errstate(over="ignore"):
-        return np.asarray(np.ldexp(significand, exponent - HALF_SIGNIFICAND_BITS), np.float32)
+        rounded = np.asarray(np.ldexp(significand, exponent - HALF_SIGNIFICAND_BITS), np.float32)
+    return np.where(np.isfinite(rounded), rounded, value)  # the largest floats would round up to infinity
 
 
 def difference(actual, expected, allowed=FP32_TOLERANCE):
