@@ -18,8 +18,7 @@ from litefuse.explain import Explanation, as_lines, gather
 from litefuse.graph import ShapeError
 from litefuse.numeric import DType, Shape
 from litefuse.options import Options
-from litefuse.tflite import ModelFile, ModelSource, outer_dtype, read_model
-from litefuse.tflite.file import Subgraph
+from litefuse.tflite import ModelFile, ModelSource, Subgraph, outer_dtype, read_model
 
 __all__ = ["HostOperator", "KernelInfo", "Model", "TensorInfo", "load"]
 

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
+from litefuse.bulk import PIECE
 from litefuse.cache import Shelf, key_of
-from litefuse.cache.bulk import PIECE
 from litefuse.cache.shelf import BLOCK
 
 KEY = key_of("a")

@@ -6,8 +6,8 @@ import pytest
 from litefuse import planning
 from litefuse.backends.cuda import nvrtc
 from litefuse.backends.cuda.dialect import CudaDialect
+from litefuse.bulk import PIECE
 from litefuse.cache import BINARIES, PLANS
-from litefuse.cache.bulk import PIECE
 from litefuse.extend import register_operator
 from litefuse.graph import Graph, Value
 from litefuse.graph.ops.elementwise import Elementwise, clamp

@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from litefuse.cache.bulk import PIECE, digest_in_pieces, read_whole
+from litefuse.bulk import PIECE, digest_in_pieces, read_whole
 from litefuse.cache.folder import cache_folder, write_atomically
 from litefuse.numeric import round_up
 

@@ -10,7 +10,7 @@ from litefuse.numeric import Array, DType, Shape
 class ShapeError(Exception):
     """An operator's inputs or options don't fit together."""
 
-    def __init__(self, message: str, clash: Hashable = None) -> None:
+    def __init__(self, message: str = "", clash: Hashable = None) -> None:
         super().__init__(message)
         self.clash = clash or message
         """The fault itself, if the message also tells of sizes that have no part in it."""

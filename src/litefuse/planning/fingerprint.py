@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from litefuse.cache import digest_in_pieces
+from litefuse.bulk import digest_in_pieces
 from litefuse.graph import Graph, Op, Value
 from litefuse.numeric import Array
 

@@ -2,7 +2,7 @@
 
 from litefuse.tflite import operators
 from litefuse.tflite.faults import describe_faults, refuse_unknown_operators
-from litefuse.tflite.file import ModelFile, Quantization, Tensor
+from litefuse.tflite.file import ModelFile, Quantization, Subgraph, Tensor
 from litefuse.tflite.lowered import Lowered
 from litefuse.tflite.lowering import lower, lower_from, start_of
 from litefuse.tflite.open_axes import refuse_if_malformed
@@ -20,6 +20,7 @@ __all__ = [
     "ModelSource",
     "Point",
     "Quantization",
+    "Subgraph",
     "Tensor",
     "Variable",
     "describe_faults",

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
-from litefuse.cache import read_whole
+from litefuse.bulk import read_whole
 from litefuse.errors import ModelError
 from litefuse.tflite.file import ModelFile
 from litefuse.tflite.foreign import SAMPLE_BYTES, describe_folder, describe_foreign, is_tflite
