@@ -62,7 +62,8 @@ HELPERS = {
   float f; asm("{{.reg .b16 l, h; mov.b32 {{l, h}}, %1; cvt.f32.f16 %0, h;}}" : "=f"(f) : "r"(w)); return f;
 }}""",
     "half_bits": f"""{INLINE} int half_bits(float x) {{
-  unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+  unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x));
+  return x != x ? 0x7e00 : h;  // the usual NaN, where the instruction gives 0x7fff
 }}""",
     "pack_halves": f"""{INLINE} uint pack_halves(float low, float high) {{
   uint w;
