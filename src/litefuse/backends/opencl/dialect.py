@@ -20,7 +20,8 @@ def _once(name: str, definition: str) -> str:
 HELPERS = {
     "logistic": "#define logistic(x) (1.0f / (1.0f + exp(-(x))))",
     "half_bits": _once(
-        "half_bits", "int half_bits(float x) { ushort h; vstore_half(x, 0, (half*)&h); return h; }"
+        "half_bits",
+        "int half_bits(float x) { ushort h; vstore_half(x, 0, (half*)&h); return isnan(x) ? 0x7e00 : h; }",
     ),
     "half_from_bits": _once(
         "half_from_bits", "float half_from_bits(int x) { ushort h = x; return vload_half(0, (half*)&h); }"
