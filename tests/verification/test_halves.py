@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.operators.cases.reductions import search
 from tests.support.builder import Builder
 from tests.support.layers import dense
 from tests.support.targets import TARGETS, simulated_cuda_device
@@ -83,3 +84,16 @@ def test_rounding_that_adds_up_is_no_kernels_fault(verify):
     assert not verdict.ok
     assert {kind for _, kind in troubles(verdict)} == {"accuracy"}
     assert len(verdict.kernels.checked) == 24
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_near_tie_that_fp16_swaps_is_a_mismatch_with_a_note(verify, precision):
+    g = Builder()
+    scores = scaled(g.input((4, 16)), 1, "scores", shift=1)
+    model = g.finish(search("ARG_MAX", scores, 1))
+    close = np.zeros((4, 16), np.float32)
+    close[:, 3], close[:, 9] = 1e-4, 2e-4
+    verdict = verify(model, simulated_cuda_device((9, 0)), precision, [[close]])
+    assert verdict.kernels.wrong is None
+    assert verdict.ok == (precision == "fp32")
+    assert any("near ties" in note for note in verdict.notes) == (precision == "fp16")

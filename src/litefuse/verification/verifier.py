@@ -57,6 +57,7 @@ class Verifier:
         kernels = check_kernels(runs[worst.worst_run if worst else -1], self._file, self._options.half)
         if self._options.half and tolerance is None and kernels.launches and not kernels.wrong:
             outputs = [_with_rounding(output, kernels, notes) for output in outputs]
+            notes += _near_ties(outputs, self.model.outputs)
         return Verdict(comparison.reference, outputs, kernels, notes)
 
     def _compare(self, calls: Calls, against: str, notes: list[str]) -> Comparison:
@@ -99,3 +100,12 @@ def _with_rounding(output: OutputCheck, kernels: KernelChecks, notes: list[str])
         return output
     notes.append(f"the rounding of fp16 adds up to an error of {output.error:.2g} in {output.name!r}")
     return replace(output, allowed=ROUNDING_LIMIT)
+
+
+def _near_ties(outputs: Sequence[OutputCheck], infos: Sequence[TensorInfo]) -> list[str]:
+    """Such an output still differs from the reference, so its verdict stands."""
+    return [
+        f"{info.name!r} holds whole numbers. If they are positions, fp16 may have swapped near ties"
+        for output, info in zip(outputs, infos, strict=True)
+        if not output.ok and not output.problem and info.dtype.kind in "iu" and not info.quantization[0]
+    ]
