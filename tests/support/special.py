@@ -19,14 +19,21 @@ CLAMPING = {
 LARGEST = np.finfo(np.float32).max
 
 
-def _unclamped(step):
+def _unclamped(step, is_sum):
     def run(*operands):
         results = step(*operands)
         if results[0].dtype != np.float32 or all(x is None or np.isfinite(x).all() for x in operands):
             return results
-        return [np.where(np.abs(x) == LARGEST, np.copysign(np.float32(np.inf), x), x) for x in results]
+        is_true = _is_true_sum(*operands) if is_sum else np.False_
+        infinity = np.float32(np.inf)
+        return [np.where((np.abs(x) == LARGEST) & ~is_true, np.copysign(infinity, x), x) for x in results]
 
     return run
+
+
+def _is_true_sum(a, b):
+    """A mask of the lowest float gives the lowest float without any clamp."""
+    return np.abs(a + b) == LARGEST
 
 
 def _open(case, path):
@@ -34,7 +41,7 @@ def _open(case, path):
         return open_oracle(case.graph, case.model, path)
     oracle = Stepwise(case.graph, path=path)
     oracle.steps = [
-        _unclamped(step) if operator.name in CLAMPING else step
+        _unclamped(step, operator.name == "ADD") if operator.name in CLAMPING else step
         for operator, step in zip(case.graph.operators, oracle.steps, strict=True)
     ]
     return oracle
