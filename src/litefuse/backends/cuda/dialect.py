@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from litefuse.backends.cuda.intrinsics import HELPERS, WORDS, global_load, warpgroup_mma
 from litefuse.lang import ir
 from litefuse.lang.dialect import ENTRY, Dialect
 from litefuse.lang.expr import Expr
@@ -12,7 +13,6 @@ from litefuse.lang.ir import Space
 from litefuse.lang.types import FLOATS, Type
 from litefuse.numeric import round_up
 
-INLINE = "__device__ __forceinline__"
 SHARED_ALIGNMENT = 1024
 ELEMENTS = {
     "bool": "unsigned char",
@@ -30,108 +30,6 @@ ELEMENTS = {
     "complex64": "float2",
 }
 SHORT_WORDS = {1: "unsigned char", 2: "unsigned short"}
-WORDS = {1: "uint", 2: "uint2", 4: "uint4"}
-
-
-def _bound(name: str, instruction: str, comparison: str) -> str:
-    """One instruction, like fmaxf, but NaN stays. It may give the bound's zero for the other zero."""
-    return f"""{INLINE} float {name}(float x, float bound) {{
-#if __CUDA_ARCH__ >= 800
-  asm("{instruction}.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
-  return x;
-#else
-  return x {comparison} bound ? bound : x;
-#endif
-}}"""
-
-
-HELPERS = {
-    "at_least": _bound("at_least", "max", "<"),
-    "at_most": _bound("at_most", "min", ">"),
-    "logistic": f"{INLINE} float logistic(float x) {{ return __fdividef(1.0f, 1.0f + __expf(-x)); }}",
-    "choose": f"""{INLINE} float choose(bool first, float a, float b) {{
-  float f;
-  asm("{{.reg .pred p; setp.ne.b32 p, %3, 0; selp.f32 %0, %1, %2, p;}}"
-      : "=f"(f) : "f"(a), "f"(b), "r"((int)first));
-  return f;
-}}""",
-    "low_half": f"""{INLINE} float low_half(uint w) {{
-  float f; asm("{{.reg .b16 l, h; mov.b32 {{l, h}}, %1; cvt.f32.f16 %0, l;}}" : "=f"(f) : "r"(w)); return f;
-}}""",
-    "high_half": f"""{INLINE} float high_half(uint w) {{
-  float f; asm("{{.reg .b16 l, h; mov.b32 {{l, h}}, %1; cvt.f32.f16 %0, h;}}" : "=f"(f) : "r"(w)); return f;
-}}""",
-    "half_bits": f"""{INLINE} int half_bits(float x) {{
-  unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x));
-  return x != x ? 0x7e00 : h;  // the usual NaN, where the instruction gives 0x7fff
-}}""",
-    "pack_halves": f"""{INLINE} uint pack_halves(float low, float high) {{
-  uint w;
-#if __CUDA_ARCH__ >= 800
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high));
-#else
-  asm("{{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {{l, h}};}}"
-      : "=r"(w) : "f"(low), "f"(high));
-#endif
-  return w;
-}}""",
-    "mma": f"""{INLINE} void mma(float& c0, float& c1, float& c2, float& c3,
-    uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
-#if __CUDA_ARCH__ >= 800
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
-      " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-#else
-  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
-      " {{%0, %1, %2, %3}}, {{%4, %5}}, {{%8}}, {{%0, %1, %2, %3}};"
-      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
-      " {{%0, %1, %2, %3}}, {{%6, %7}}, {{%9}}, {{%0, %1, %2, %3}};"
-#endif
-      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}}""",
-    "mma_tf32": f"""{INLINE} void mma_tf32(float* c, const float* a, const float* b) {{
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-      " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
-}}""",
-    # TF32 drops 13 bits of each operand, so two more products add what those were worth. An infinity makes
-    # them NaN, which the maximum discards. Tensor cores round sums towards zero, so ours are added outside.
-    "float_mma": f"""template <int steps> {INLINE} void float_mma(float& c0, float& c1, float& c2, float& c3,
-    const float (&a)[4 * steps], const float (&b)[2 * steps]) {{
-  float c[4] = {{}}, a_rest[4 * steps], b_rest[2 * steps];
-#pragma unroll
-  for (int i = 0; i < 4 * steps; i++) a_rest[i] = a[i] - __uint_as_float(__float_as_uint(a[i]) & ~0x1fffu);
-#pragma unroll
-  for (int i = 0; i < 2 * steps; i++) b_rest[i] = b[i] - __uint_as_float(__float_as_uint(b[i]) & ~0x1fffu);
-#pragma unroll
-  for (int i = 0; i < steps; i++) {{
-    mma_tf32(c, a_rest + 4 * i, b + 2 * i);
-    mma_tf32(c, a + 4 * i, b_rest + 2 * i);
-  }}
-#pragma unroll
-  for (int i = 0; i < 4; i++) c[i] = fmaxf(c[i], -3.0e38f);
-#pragma unroll
-  for (int i = 0; i < steps; i++) mma_tf32(c, a + 4 * i, b + 2 * i);
-  c0 += c[0]; c1 += c[1]; c2 += c[2]; c3 += c[3];
-}}""",
-    "load_matrices": f"""{INLINE} void load_matrices(uint& a, uint& b, uint& c, uint& d, const void* row) {{
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%0, %1, %2, %3}}, [%4];"
-      : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
-}}""",
-    "load_floats": f"""{INLINE} void load_floats(float& a, float& b, float& c, float& d, const void* row) {{
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%0, %1, %2, %3}}, [%4];"
-      : "=f"(a), "=f"(b), "=f"(c), "=f"(d) : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
-}}""",
-    "describe_lines": f"""{INLINE} unsigned long long describe_lines(const void* start) {{
-  // A wgmma descriptor: swizzled by 128 bytes, with 1024 bytes from each 8 lines to the next.
-  return 0x4000004000010000ull | ((uint)__cvta_generic_to_shared(start) & 0x3ffff) >> 4;
-}}""",
-    "copy_async": f"""{INLINE} void copy_async(void* target, const void* source, bool wanted) {{
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-      :: "r"((uint)__cvta_generic_to_shared(target)), "l"(source), "r"(wanted ? 16 : 0) : "memory");
-}}""",
-}
 
 
 def shared_layout(kernel: ir.Kernel) -> list[int]:
@@ -143,50 +41,12 @@ def shared_layout(kernel: ir.Kernel) -> list[int]:
     return offsets
 
 
-def _global_load(nbytes: int) -> tuple[str, str]:
-    """The name and definition of a conditional load.
-
-    It is volatile assembly so that it stays on its side of the wait for earlier kernels, and never
-    becomes a branch. Not even constants take the non-coherent path: ptxas moves such loads past the wait.
-    """
-    words = max(1, nbytes // 4)
-    name = f"load{nbytes}"
-    fields = ["v"] if words == 1 else [f"v.{field}" for field in "xyzw"[:words]]
-    kind = f"u{8 * nbytes}" if words == 1 else f"v{words}.u32"
-    registers = "%0" if words == 1 else "{" + ", ".join(f"%{i}" for i in range(words)) + "}"
-    outputs = ", ".join(f'"+r"({field})' for field in fields)
-    return (
-        name,
-        f"""{INLINE} {WORDS[words]} {name}(const void* address, bool wanted) {{
-  {WORDS[words]} v = {{}};
-  asm volatile("{{.reg .pred p; setp.ne.b32 p, %{words + 1}, 0;"
-      " @p ld.global.{kind} {registers}, [%{words}];}}"
-      : {outputs} : "l"(address), "r"((int)wanted));
-  return v;
-}}""",
-    )
-
-
 def _pack_integers(values: list[str], size: int) -> list[str]:
     """Values of `size` bytes each, as 32-bit words."""
     fields = [
         f"(uint)({SHORT_WORDS[size]})({value}) << {lane * size % 4 * 8}" for lane, value in enumerate(values)
     ]
     return [" | ".join(fields[first : first + 4 // size]) for first in range(0, len(fields), 4 // size)]
-
-
-def _warpgroup_mma(count: int) -> tuple[str, str]:
-    """The name and definition of a product that adds to so many sums in each thread."""
-    name, sums = f"warpgroup_mma{2 * count}", range(count)
-    return (
-        name,
-        f"""{INLINE} void {name}({", ".join(f"float& c{i}" for i in sums)},
-    unsigned long long a, unsigned long long b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.f16.f16"
-      " {{{", ".join(f"%{i}" for i in sums)}}}, %{count}, %{count + 1}, 1, 1, 1, 0, 0;"
-      : {", ".join(f'"+f"(c{i})' for i in sums)} : "l"(a), "l"(b) : "memory");
-}}""",
-    )
 
 
 class CudaDialect(Dialect):
@@ -260,7 +120,7 @@ class CudaDialect(Dialect):
             assert where.is_true
             text = f"*({SHORT_WORDS.get(nbytes, WORDS[count])}*){address}"
         else:
-            function = self.helper(*_global_load(nbytes))
+            function = self.helper(*global_load(nbytes))
             text = f"{function}({address}, {self.text(where)})"
         name = self.define(WORDS[count], text)
         words = [name] if count == 1 else [f"{name}.{field}" for field in "xyzw"[:count]]
@@ -333,7 +193,7 @@ class CudaDialect(Dialect):
                 ends = f"{self._address(target, target_index)}, {self._address(source, source_index)}"
                 self.line(f"{self.helper('copy_async')}({ends}, {self.text(where)});")
             case ir.WarpgroupMma(sums, products):
-                function, describe = self.helper(*_warpgroup_mma(len(sums))), self.helper("describe_lines")
+                function, describe = self.helper(*warpgroup_mma(len(sums))), self.helper("describe_lines")
                 self.line('asm volatile("wgmma.fence.sync.aligned;" ::: "memory");')
                 for pair in products:
                     operands = [f"{describe}({self._address(*lines)})" for lines in pair]
