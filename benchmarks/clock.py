@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 WARM_UP_SECONDS = 0.05
-MEASURE_SECONDS = 0.3
+MEASURE_SECONDS = 0.15
 FEWEST_SAMPLES = 5
 
 

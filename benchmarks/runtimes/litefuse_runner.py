@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import litefuse
+from benchmarks.clock import MEASURE_SECONDS
 from litefuse import timing
 from litefuse.cache import code_version
 from litefuse.compiler.registry import FAMILIES
@@ -47,7 +48,7 @@ class LitefuseRunner:
         return self._model(*inputs)
 
     def device_seconds(self) -> float:
-        return float(timing.device_seconds(self._model))
+        return float(timing.device_seconds(self._model, MEASURE_SECONDS))
 
     def tuning_seconds(self) -> float:
         return self._model._session.options.tuning.seconds_spent

@@ -221,7 +221,7 @@ def load(
         backend: "cuda", "metal", "opencl", "gles", "numpy" for the host alone, or "auto" for the best GPU.
         device: a position in `devices()`, or part of a name.
         precision: "fp16" stores and multiplies halves, and sums in fp32.
-        tune: measure candidate kernels on the device, for up to 40 seconds or as many as given. The
+        tune: measure candidate kernels on the device, for up to 35 seconds or as many as given. The
             results are stored, and used by later loads with or without it.
         resizable: take new input shapes without compiling, for somewhat slower kernels.
         fallback: whether operators may run on the host.

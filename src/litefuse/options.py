@@ -7,7 +7,7 @@ from numbers import Real
 from litefuse.errors import InputError
 
 PRECISIONS = ("fp32", "fp16")
-TUNING_SECONDS = 40.0
+TUNING_SECONDS = 35.0
 
 
 @dataclass

@@ -85,10 +85,10 @@ def launches(model: Model) -> list[Launch]:
         return [launch for program in programs if program.plan for launch in program.plan.launches]
 
 
-def device_seconds(model: Model) -> float:
+def device_seconds(model: Model, budget: float = 0.3) -> float:
     """One call with its inputs already on the device: replays back to back and one wait, divided."""
     with _borrowed(model) as programs:
-        return sum(statistics.median(_replays(x, len(x.sources), budget=0.3)) for x in programs)
+        return sum(statistics.median(_replays(x, len(x.sources), budget)) for x in programs)
 
 
 def kernel_seconds(model: Model) -> list[float]:

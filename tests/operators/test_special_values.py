@@ -79,7 +79,7 @@ WITH_CUDA_KERNELS = [each for each in TARGETS if each.name.startswith(("simulato
         pytest.param(target, family, id=f"{target.name}-{family.label}")
         for target in WITH_CUDA_KERNELS
         for family in FAMILIES
-        if (target.precision == "fp16" or not family.tensor_cores)
+        if target.precision in family.precisions
         and (
             target.needs_gpu
             or family.tensor_cores

@@ -170,6 +170,12 @@ class Family:
         return self.needs is None or getattr(capabilities, self.needs)
 
     @property
+    def precisions(self):
+        if self.needs == "float_mma":
+            return ["fp32"]
+        return ["fp16"] if self.tensor_cores and not self.floats_too else ["fp32", "fp16"]
+
+    @property
     def label(self):
         return self.name.replace(" ", "_")
 

@@ -37,6 +37,7 @@ def pytest_configure(config):
     if config.getoption("capture") != "fd":
         raise pytest.UsageError("oclgrind's findings are read from the output that pytest captures")
     device.capabilities = dataclasses.replace(device.capabilities, is_gpu=not config.getoption("cpu_style"))
+    device.has_own_memory = False  # pinned memory mirrors the arena, which no tensor lies in here
     OpenCLProgram._locate = _locate_alone
 
 

@@ -38,10 +38,11 @@ def plans_for(device, case, precision):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.label)
 def test_family_compiles(family, architecture):
     turn = list(GENERATIONS).index(architecture)
-    for precision in ["fp16"] if family.tensor_cores else ["fp32", "fp16"]:
+    for precision in family.precisions:
         device = ForcedDevice(simulated_cuda_device(GENERATIONS[architecture]), family, architecture)
         plans = plans_for(device, family.cases[turn % len(family.cases)], precision)
-        assert bool(device.forced) == family.suits(device.capabilities)
+        lacks_floats = family.tensor_cores and precision == "fp32" and not device.capabilities.float_mma
+        assert bool(device.forced) == (family.suits(device.capabilities) and not lacks_floats)
         assert compiled_sources(plans, architecture)
 
 
