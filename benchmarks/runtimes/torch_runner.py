@@ -1,5 +1,6 @@
 """The PyTorch peers: fp16 and channels-last, replayed from a CUDA graph."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from benchmarks.runtimes.torch_module import Network
 REPLAYS = 20
 WARM_UP_CALLS = 3
 COMPILE_THREADS = 3  # few, since many models compile side by side
+AUTOTUNE_THREADS = os.cpu_count()  # it compiles some twenty kernels for each product
 
 
 class TorchRunner:
@@ -82,5 +84,5 @@ def _compiled(network: torch.nn.Module, mode: str):
 
     # Set globally: the tracer must see it too, or it passes the weights as inputs.
     config.freezing = True
-    config.compile_threads = COMPILE_THREADS
+    config.compile_threads = COMPILE_THREADS if mode == "default" else AUTOTUNE_THREADS
     return torch.compile(network, mode=mode, fullgraph=True, dynamic=False)

@@ -24,7 +24,7 @@ class Capabilities:
     mma: bool = False
     """Warps multiply 16×16 by 16×8 tiles of halves into floats, and load such tiles from shared memory."""
     float_mma: bool = False
-    """They do the same for floats, about as accurately as multiply-adds and faster."""
+    """They do the same for floats, nearly as accurately as multiply-adds, and faster."""
     warpgroup_mma: bool = False
     """Four warps together multiply tiles of 64 rows that lie in shared memory, while they do other work."""
     async_copy: bool = False
