@@ -18,6 +18,7 @@ from tests.support.targets import TARGETS
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=30, help="how many random graphs to test")
     parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random graph")
+    parser.addoption("--brief", action="store_true", help="run a quarter of the operator cases on OpenCL")
     parser.addoption("--forbid-skips", action="store_true", help="fail what skips, unless it needs a GPU")
 
 
@@ -39,9 +40,19 @@ def _parametrizes(metafunc, name):
     return False
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     # Dropped, not skipped: a skip is kept to mean that a GPU is missing.
     items[:] = [item for item in items if _target_takes_case(item)]
+    if config.getoption("brief"):
+        items[:] = [item for item in items if not _is_left_out_when_brief(item)]
+
+
+def _is_left_out_when_brief(item):
+    """PoCL takes most of a second to compile a case. The other back ends keep all of theirs."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    target, case = parameters.get("target"), parameters.get("case")
+    is_slow = target in TARGETS and target.name.startswith("opencl") and isinstance(case, Case)
+    return is_slow and not case.stresses_fp16 and case.seed // target.one_case_in % 4 != 0
 
 
 def _target_takes_case(item):
