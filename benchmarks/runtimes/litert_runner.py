@@ -10,8 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.compiled_model import CompiledModel, GpuOptions, HardwareAccelerator, Options
 
-ADAPTER_LINE = re.compile(r"Selected adapter: (.*?), arch=.*adapterType=(.*)")
-SOFTWARE = re.compile(r"cpu|software|llvmpipe|swiftshader", re.IGNORECASE)
+from litefuse.peer import adapter_in
 
 
 class LiteRtRunner:
@@ -56,12 +55,12 @@ class LiteRtRunner:
 
 def hardware_adapter(log: str) -> str:
     """The name of the GPU that LiteRT chose. Only its log tells."""
-    found = ADAPTER_LINE.search(log)
+    found = adapter_in(log)
     if not found:
         raise RuntimeError("LiteRT's log names no GPU adapter")
-    if SOFTWARE.search(found[1] + found[2]):
-        raise RuntimeError(f"LiteRT chose {found[1]}, which is no GPU")
-    return found[1]
+    if not found.is_gpu:
+        raise RuntimeError(f"LiteRT chose {found.name}, which is no GPU")
+    return found.name
 
 
 def _by_tensor(buffers: list, names: list[str], details: dict) -> dict:

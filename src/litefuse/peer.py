@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -105,14 +105,24 @@ class Peer:
         return answer
 
 
-def gpu_named_in(log: str) -> str:
+class Adapter(NamedTuple):
+    name: str
+    is_gpu: bool
+
+
+def adapter_in(log: str) -> Adapter | None:
     """LiteRT calls a model fully accelerated on its CPU accelerator too. Only its log tells."""
-    adapter = _ADAPTER.search(log)
+    found = _ADAPTER.search(log)
+    return Adapter(found[1], not _SOFTWARE.search(found[1] + found[2])) if found else None
+
+
+def gpu_named_in(log: str) -> str:
+    adapter = adapter_in(log)
     if not adapter:
         raise PeerError("LiteRT found no GPU")
-    if _SOFTWARE.search(adapter[1] + adapter[2]):
-        raise PeerError(f"LiteRT chose {adapter[1]}, which is no GPU")
-    return adapter[1]
+    if not adapter.is_gpu:
+        raise PeerError(f"LiteRT chose {adapter.name}, which is no GPU")
+    return adapter.name
 
 
 def _serve() -> None:

@@ -56,7 +56,9 @@ def _worth_recomputing(recipe: Recipe, conv: Node, capabilities: Capabilities) -
     rows, depth, columns = math.prod(conv.output.shape[:3]), conv.inputs[0].shape[3], conv.output.shape[3]
     if recipe.reads == 1:
         return rows * depth * columns <= 2_000_000 * capabilities.compute_units
+    if recipe.reads > 9 or depth % 4 != 0:
+        return False
     if not capabilities.mma:  # no block has a better use for the layer, and `Unfused` may yet part them
-        return recipe.reads <= 9 and depth % 4 == 0
+        return True
     widest = 400 if rows * depth <= 4000 * capabilities.compute_units else 128
-    return recipe.reads <= 9 and depth % 4 == 0 and max(depth, columns) <= widest
+    return max(depth, columns) <= widest

@@ -10,18 +10,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from litefuse.kernels.blocks.inverted.shapes import insist_on_fit, layers_of
+from litefuse.kernels.blocks.inverted.candidate import TiledCandidate
+from litefuse.kernels.blocks.inverted.shapes import Layers, insist_on_fit, layers_of
 from litefuse.kernels.blocks.inverted.stages import Corner, Expansion, Filtering, Projection
 from litefuse.kernels.blocks.inverted.tiling import Tiling, tiles_of
-from litefuse.kernels.candidate import Candidate, Task
-from litefuse.kernels.cost import Work, microseconds
+from litefuse.kernels.candidate import Task
 from litefuse.lang import Builder
 from litefuse.lang.ir import WARP
 from litefuse.numeric import ceil_div
 
 
 @dataclass(frozen=True)
-class FusedInvertedResidual(Candidate):
+class FusedInvertedResidual(TiledCandidate):
     height: int
     """Of the group's tile of the result, as are `width` and the expanded `channels`."""
     width: int
@@ -51,17 +51,8 @@ class FusedInvertedResidual(Candidate):
             return False  # a warp would have no pixels
         return tiling.fits(task.capabilities)
 
-    def _tiling(self, task: Task) -> Tiling:
-        tilings: dict[Candidate, Tiling] = task.notes.setdefault(Tiling, {})
-        if self not in tilings:
-            tilings[self] = Tiling(layers_of(task), **vars(self))
-        return tilings[self]
-
-    def work(self, task: Task) -> Work:
-        return self._tiling(task).work
-
-    def estimate(self, task: Task) -> float:
-        return microseconds(self.name, self.work(task), task.capabilities)
+    def _new_tiling(self, layers: Layers) -> Tiling:
+        return Tiling(layers, **vars(self))
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, layers, tiling = Builder(task.capabilities), layers_of(task), self._tiling(task)

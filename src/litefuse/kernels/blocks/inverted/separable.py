@@ -9,18 +9,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from litefuse.kernels.blocks.inverted.shapes import insist_on_fit, layers_of
+from litefuse.kernels.blocks.inverted.candidate import TiledCandidate
+from litefuse.kernels.blocks.inverted.shapes import Layers, insist_on_fit, layers_of
 from litefuse.kernels.blocks.inverted.stages import Corner, Filtering, Projection
 from litefuse.kernels.blocks.inverted.tiling import Tiling, tiles_of
-from litefuse.kernels.candidate import Candidate, Task
-from litefuse.kernels.cost import Work, microseconds
+from litefuse.kernels.candidate import Task
 from litefuse.lang import Builder
 from litefuse.lang.ir import WARP
 from litefuse.numeric import ceil_div, round_up
 
 
 @dataclass(frozen=True)
-class FusedSeparable(Candidate):
+class FusedSeparable(TiledCandidate):
     height: int
     """Of the group's tile of the result, as are `width` and `columns`."""
     width: int
@@ -39,20 +39,8 @@ class FusedSeparable(Candidate):
             if has_room and each._tiling(task).fits(task.capabilities):
                 yield each
 
-    def _tiling(self, task: Task) -> Tiling:
-        tilings: dict[Candidate, Tiling] = task.notes.setdefault(Tiling, {})
-        if self not in tilings:
-            layers = layers_of(task)
-            tilings[self] = Tiling(
-                layers, self.height, self.width, layers.channels, self.warps, 1, self.columns
-            )
-        return tilings[self]
-
-    def work(self, task: Task) -> Work:
-        return self._tiling(task).work
-
-    def estimate(self, task: Task) -> float:
-        return microseconds(self.name, self.work(task), task.capabilities)
+    def _new_tiling(self, layers: Layers) -> Tiling:
+        return Tiling(layers, self.height, self.width, layers.channels, self.warps, 1, self.columns)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, layers, tiling = Builder(task.capabilities), layers_of(task), self._tiling(task)
