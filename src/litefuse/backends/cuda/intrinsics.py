@@ -66,24 +66,29 @@ HELPERS = {
       : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
         "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
 }}""",
+    # Tensor cores truncate, which shrinks every layer's results alike, and a deep model adds that up. This
+    # rounds up more often than down, to offset it. It moves no value that TF32 holds, and can't overflow.
+    "round_tf32": f"""{INLINE} float round_tf32(float x) {{
+  return __uint_as_float(__float_as_uint(__fmul_rz(x, 1.0f + 0x1p-11f)) & ~0x1fffu);
+}}""",
     # TF32 drops 13 bits of each operand, so two more products add what those were worth. An infinity makes
     # them NaN, which the maximum discards. Tensor cores round sums towards zero, so ours are added outside.
     "float_mma": f"""template <int steps> {INLINE} void float_mma(float& c0, float& c1, float& c2, float& c3,
     const float (&a)[4 * steps], const float (&b)[2 * steps]) {{
-  float c[4] = {{}}, a_rest[4 * steps], b_rest[2 * steps];
+  float c[4] = {{}}, a_high[4 * steps], a_rest[4 * steps], b_high[2 * steps], b_rest[2 * steps];
 #pragma unroll
-  for (int i = 0; i < 4 * steps; i++) a_rest[i] = a[i] - __uint_as_float(__float_as_uint(a[i]) & ~0x1fffu);
+  for (int i = 0; i < 4 * steps; i++) a_rest[i] = a[i] - (a_high[i] = round_tf32(a[i]));
 #pragma unroll
-  for (int i = 0; i < 2 * steps; i++) b_rest[i] = b[i] - __uint_as_float(__float_as_uint(b[i]) & ~0x1fffu);
+  for (int i = 0; i < 2 * steps; i++) b_rest[i] = b[i] - (b_high[i] = round_tf32(b[i]));
 #pragma unroll
   for (int i = 0; i < steps; i++) {{
-    mma_tf32(c, a_rest + 4 * i, b + 2 * i);
-    mma_tf32(c, a + 4 * i, b_rest + 2 * i);
+    mma_tf32(c, a_rest + 4 * i, b_high + 2 * i);
+    mma_tf32(c, a_high + 4 * i, b_rest + 2 * i);
   }}
 #pragma unroll
   for (int i = 0; i < 4; i++) c[i] = fmaxf(c[i], -3.0e38f);
 #pragma unroll
-  for (int i = 0; i < steps; i++) mma_tf32(c, a + 4 * i, b + 2 * i);
+  for (int i = 0; i < steps; i++) mma_tf32(c, a_high + 4 * i, b_high + 2 * i);
   c0 += c[0]; c1 += c[1]; c2 += c[2]; c3 += c[3];
 }}""",
     "load_matrices": f"""{INLINE} void load_matrices(uint& a, uint& b, uint& c, uint& d, const void* row) {{

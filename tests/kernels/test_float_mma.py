@@ -1,0 +1,66 @@
+"""Products of floats on tensor cores, which truncate, are as good as multiply-adds."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support.case import Case
+from tests.support.forcing import FAMILIES, ForcedDevice
+from tests.support.layers import dense
+from tests.support.targets import TARGETS
+
+WIDTH, LAYERS = 64, 16
+
+
+@pytest.fixture(
+    params=[x for x in TARGETS if x.name in ("simulator_fp32", "cuda_fp32")], ids=lambda x: x.name
+)
+def target(request):
+    if not request.param.device().capabilities.float_mma:
+        pytest.skip("needs a GPU with such tensor cores")
+    return request.param
+
+
+@pytest.fixture(params=[x for x in FAMILIES if x.needs == "float_mma"], ids=lambda x: x.label)
+def answers(request, target):
+    """Gives the family's output for a model, and LiteRT's."""
+
+    def run(build):
+        case, device = Case(build.__name__, build), ForcedDevice(target.device(), request.param)
+        with replace(target, find=lambda: device).open(case.model) as model:
+            (output,) = model(*case.inputs)
+        assert device.forced
+        return output, case.expected[0][0]
+
+    return run
+
+
+def test_a_deep_model_neither_shrinks_nor_grows(answers):
+    def rotations(g):
+        x, random = g.input((WIDTH, WIDTH)), np.random.default_rng(0)
+        for _ in range(LAYERS):
+            rotation, _ = np.linalg.qr(random.normal(size=(WIDTH, WIDTH)))
+            x = dense(x, weights=rotation.astype(np.float32), bias=False)
+        return x
+
+    got, want = (np.linalg.norm(x.astype(np.float64)) for x in answers(rotations))
+    # Truncated operands lose more than twice this.
+    assert abs(got / want - 1) < LAYERS * np.finfo(np.float32).eps
+
+
+def test_whole_numbers_stay_exact(answers):
+    def counts(g):
+        """One operand has more bits than TF32 holds, and no sum more than float32 does."""
+        x = np.rint(g.uniform((WIDTH, WIDTH), -30_000, 30_000))
+        return dense(g.given(x), weights=np.rint(g.uniform((WIDTH, WIDTH), -4, 4)), bias=False)
+
+    np.testing.assert_array_equal(*answers(counts))
+
+
+def test_the_largest_floats_stay_finite(answers):
+    def extremes(g):
+        x = np.diag(np.resize([1, -1], WIDTH) * np.finfo(np.float32).max).astype(np.float32)
+        return dense(g.given(x), weights=g.uniform((WIDTH, WIDTH), -0.9, 0.9), bias=False)
+
+    np.testing.assert_allclose(*answers(extremes), rtol=2e-6)
