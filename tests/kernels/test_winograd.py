@@ -8,6 +8,7 @@ import pytest
 from litefuse.backends.cuda.capabilities import cuda_capabilities
 from litefuse.compiler.build import fuse
 from litefuse.compiler.registry import candidates
+from litefuse.kernels.blocks.parts import read_by, written_by
 from litefuse.kernels.winograd import convolution, matrices
 from litefuse.kernels.winograd.convolution import Winograd
 from litefuse.lang import Capabilities
@@ -44,11 +45,20 @@ def test_no_transform_before_the_product_can_overflow():
         assert np.abs(matrix).sum(1).max() == pytest.approx(1)
 
 
-def test_it_is_the_favourite_for_a_large_layer_in_fp32_alone():
+def test_with_tensor_cores_it_is_the_favourite_for_a_large_layer_in_fp32_alone():
     assert isinstance(candidates(task_of(large_layer)).accepted[0], Winograd)
     in_halves = candidates(task_of(large_layer, half=True)).accepted
     assert not isinstance(in_halves[0], Winograd)
     assert any(isinstance(each, Winograd) for each in in_halves)
+
+
+def test_without_tensor_cores_it_multiplies_floats_and_is_the_favourite_in_fp16_too():
+    task = task_of(large_layer, Capabilities(compute_units=32), half=True)
+    favourite = candidates(task).accepted[0]
+    assert isinstance(favourite, Winograd)
+    (product,) = favourite.inner_tasks(task)
+    assert not product.half
+    assert {memory.dtype for memory in [*read_by(product), *written_by(product)]} == {np.dtype(np.float32)}
 
 
 def test_a_small_layer_keeps_its_one_kernel():

@@ -67,7 +67,7 @@ class Winograd(Candidate):
         yield from (cls(*inputs[0], *each, products[0]) for each in outputs[1:])
 
     def is_default(self, task: Task) -> bool:
-        return not task.half  # the transforms magnify the rounding of halves
+        return not _multiplies_halves(task)
 
     def estimate(self, task: Task) -> float:
         stages = _stages(task)
@@ -91,6 +91,11 @@ class Winograd(Candidate):
         ]
 
 
+def _multiplies_halves(task: Task) -> bool:
+    """The transforms magnify the rounding of halves, which only tensor cores are fast enough to pay for."""
+    return task.half and task.capabilities.mma
+
+
 def _insist_on_fit(task: Task) -> None:
     assert isinstance(task.op, Conv)
     window, (image, filters, *_) = task.op.window, task.inputs
@@ -105,7 +110,7 @@ def _insist_on_fit(task: Task) -> None:
     insist(filters.is_finite, "the weights aren't all finite")
     is_whole = all(np.array_equal(each, np.rint(each)) for each in weights)
     insist(not (task.op.exact_in_half or is_whole), "sums of whole numbers must stay exact")
-    insist(not task.half or as_gemm(task).fits_half, "the weights overflow halves")
+    insist(not _multiplies_halves(task) or as_gemm(task).fits_half, "the weights overflow halves")
     largest = POSITIONS * max(today(math.prod(tiles_of(task))) * max(weights.shape), weights.size // TAPS**2)
     fits = 4 * largest <= task.capabilities.max_buffer_bytes and largest <= INT_MAX // 2
     insist(fits, "its scratch would be larger than the device allows")
@@ -117,14 +122,16 @@ class _Stages:
     def __init__(self, task: Task) -> None:
         self._task, filters = task, task.inputs[1]
         self._tiles, self._outputs, self._depth = math.prod(tiles_of(task)), *filters.shape[::3]
-        self.patches = Memory((self._tiles, POSITIONS, self._depth), task.storage)
-        self.sums = Memory((self._tiles, POSITIONS, self._outputs), task.storage)
+        self._half = _multiplies_halves(task)
+        self._storage = np.dtype(np.float16 if self._half else np.float32)
+        self.patches = Memory((self._tiles, POSITIONS, self._depth), self._storage)
+        self.sums = Memory((self._tiles, POSITIONS, self._outputs), self._storage)
         self.weights = as_gemm(task).b(self._outputs, 1)
         self.product = self._product(functools.cache(self._transformed))
 
         # Settings don't depend on the weights' values, so choosing them transforms nothing.
         outline = self._product(lambda: np.broadcast_to(np.float32(0), self.product.inputs[1].shape))
-        as_gemm(outline).fits_half = task.half
+        as_gemm(outline).fits_half = self._half
         self.products: dict[str, Candidate] = {}
         for family in PRODUCTS:
             with suppress(Refusal):
@@ -153,11 +160,11 @@ class _Stages:
             Memory((channels, 1, 1, self._depth), np.dtype(np.float32), weights),
         ]
         shape = self._tiles, 1, 1, channels
-        return Task(Conv(Window()), inputs, [plain_sink(self.sums)], shape, task.capabilities, task.half)
+        return Task(Conv(Window()), inputs, [plain_sink(self.sums)], shape, task.capabilities, self._half)
 
     def _traffic(self, elements: int) -> float:
         rate = UNIT_BYTES_PER_MICROSECOND * self._task.capabilities.compute_units
-        return elements * self._task.storage.itemsize / rate
+        return elements * self._storage.itemsize / rate
 
     def _transform_times(self, channels: int, loads: int, stores: int) -> dict[Spread, float]:
         task, capabilities = self._task, self._task.capabilities
