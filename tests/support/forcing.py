@@ -10,6 +10,7 @@ from litefuse.backends.base import KernelDevice
 from litefuse.compiler import build_plan
 from litefuse.compiler.registry import Apart
 from tests.operators.cases import all_cases
+from tests.operators.cases.rewrites import rms_norm
 from tests.support.case import CaseList, args
 from tests.support.layers import (
     concat,
@@ -114,10 +115,16 @@ def excite_gate(g, shape, hidden, outputs):
     return conv(conv(squeezed, hidden).op("HARD_SWISH"), outputs).op("LOGISTIC")
 
 
-@cases.each({"aligned": args(shape=(1, 40, 128), units=64), "odd": args(shape=(2, 9, 77), units=21)})
-def norm_and_dense(g, shape, units):
+@cases.each(
+    {
+        "aligned": args(shape=(1, 40, 128), units=64),
+        "odd": args(shape=(2, 9, 77), units=21),
+        "rms": args(shape=(1, 19, 90), units=40, norm=rms_norm),
+    }
+)
+def norm_and_dense(g, shape, units, norm=layer_norm):
     """The activation between them keeps the norm's scale from being folded into the weights."""
-    normed = (layer_norm(g.input(shape) + 3.0) * g.random(shape[-1:], 0.5, 2)).op("TANH")
+    normed = (norm(g.input(shape) + 3.0, [-1]) * g.random(shape[-1:], 0.5, 2)).op("TANH")
     product = dense(normed, units, keep_num_dims=True)
     return product + g.input(product.shape)
 
@@ -216,7 +223,7 @@ FAMILIES = [
     Family("aligned concat", ["concat-channels_aligned"]),
     Family("general concat", ["concat-channels_odd"]),
     Family("team reduce", ["mean-image_aligned", "mean-long_rows", "mean-image_odd"]),
-    Family("team row norm", ["softmax-classes", "layer_norm-plain", "softmax-short_rows"]),
+    Family("team row norm", ["softmax-classes", "layer_norm-plain", "softmax-short_rows", "layer_norm-rms"]),
     Family("group lstm", ["sequence_lstm-cifg_projection", "lstm-layer_norm"]),
 ]
 

@@ -7,7 +7,7 @@ from litefuse.transforms import rewrite
 from litefuse.transforms.transformer import Status
 from tests.support.compiling import build_model, graph_of, operator_names
 from tests.support.forcing import case_named
-from tests.support.layers import concat, conv, depthwise, layer_norm, pad_image, pool, transpose
+from tests.support.layers import concat, conv, depthwise, layer_norm, pad_image, pool, reshape, transpose
 
 IMAGE = (1, 6, 6, 4)
 AFTER, BEFORE = "fold into the convolution before", "fold into the convolution after"
@@ -46,6 +46,11 @@ APPLIED = {
     "pad_depthwise": (PADDING, lambda x: depthwise(padded(x)), ["depthwise"]),
     "global_pool": (POOLING, lambda x: pool(x, "AVERAGE", 6), ["mean"]),
     "layer_norm": ("layer norm from its pieces", layer_norm, ["layer_norm"]),
+    "transposes_across_a_reshape": (
+        "merge transposes across a reshape",
+        lambda x: transpose(reshape(transpose(x, 0, 3, 1, 2), 4, 36), 1, 0).op("ABS"),
+        ["reshape", "abs"],
+    ),
     "silu": ("SiLU from its pieces", lambda x: x * x.op("LOGISTIC"), ["silu"]),
 }
 
@@ -61,6 +66,11 @@ DECLINED = {
     "pad_pool": (PADDING, lambda x: pool(padded(x), "AVERAGE", 2), "must see these zeros"),
     "part_of_the_image": (POOLING, lambda x: pool(x, "AVERAGE", 5), "leaves out part"),
 }
+
+
+def test_a_norm_of_very_long_rows_stays_in_pieces():
+    (entry,) = rewrite(graph_of(build_model(lambda g: layer_norm(g.input((2, 40_000))))))
+    assert entry.outcome == (Status.DECLINED, "its rows are too long for one kernel")
 
 
 def graph_on_image(layers):
@@ -90,6 +100,12 @@ def test_declined(name, layers, reason):
         ("layer_norm-keras", "layer_norm", 1),
         ("layer_norm-division", "layer_norm", 1),
         ("layer_norm-products", "layer_norm", 1),
+        ("layer_norm-pytorch", "layer_norm", 1),
+        ("layer_norm-over_trailing_axes", "layer_norm", 1),
+        ("layer_norm-rms", "rms_norm", 1),
+        ("layer_norm-over_the_image", "layer_norm", 0),
+        ("channels_first_between_convs", "transpose", 0),
+        ("attention_from_three_projections", "fully_connected", 1),
         ("layer_norm_near_miss_mixed_axes", "layer_norm", 0),
         ("layer_norm_near_miss_dropped_axis", "layer_norm", 0),
         ("silu_either_order", "silu", 2),

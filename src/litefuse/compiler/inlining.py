@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from litefuse.graph import Node, Value
 from litefuse.graph.formula import Formula
-from litefuse.graph.ops.elementwise import Elementwise
-from litefuse.graph.ops.linear import Conv
+from litefuse.graph.ops.elementwise import MUL, Elementwise
+from litefuse.graph.ops.linear import Conv, MatMul
 from litefuse.graph.ops.rows import Reduce, RowNorm
 from litefuse.lang import Capabilities
 
 MAX_NODES = 24
+FEW_PRODUCTS = 2_000_000
+"""For each compute unit. Up to here, a launch costs a product more than computing its input again does."""
 FOLLOWER_READS = 4
 """The most loads that one element of a follower's second input may take."""
 
@@ -48,14 +50,22 @@ def worth_inlining(recipe: Recipe, reader: Node, position: int, capabilities: Ca
         return recipe.reads == 1
     if isinstance(op, Conv) and position == 0 and op.window.taps == 1 and capabilities.is_gpu:
         return _worth_recomputing(recipe, reader, capabilities)
+    if isinstance(op, MatMul) and capabilities.is_gpu and _only_scales(recipe):
+        return reader.output.size * reader.inputs[0].shape[-1] <= FEW_PRODUCTS * capabilities.compute_units
     return False
+
+
+def _only_scales(recipe: Recipe) -> bool:
+    """As attention does with the queries and keys that it cuts from one projection."""
+    (node, *others) = (x for x in recipe.nodes if not (isinstance(x.op, Formula) and x.op.only_moves))
+    return not others and node.op == MUL and any(x.size == 1 for x in node.inputs)
 
 
 def _worth_recomputing(recipe: Recipe, conv: Node, capabilities: Capabilities) -> bool:
     """A 1×1 convolution computes its input again for each tile of columns, and with fewer threads."""
     rows, depth, columns = math.prod(conv.output.shape[:3]), conv.inputs[0].shape[3], conv.output.shape[3]
     if recipe.reads == 1:
-        return rows * depth * columns <= 2_000_000 * capabilities.compute_units
+        return rows * depth * columns <= FEW_PRODUCTS * capabilities.compute_units
     if recipe.reads > 9 or depth % 4 != 0:
         return False
     if not capabilities.mma:  # no block has a better use for the layer, and `Unfused` may yet part them

@@ -1,4 +1,4 @@
-"""Softmax and layer norm: a team of threads passes over each row three times."""
+"""Softmax, layer norm and RMS norm: a team of threads passes over each row up to three times."""
 
 from __future__ import annotations
 
@@ -121,7 +121,11 @@ def _softmax(k: Builder, op: Softmax, over_row: Callable[..., Expr]) -> Callable
 def _layer_norm(k: Builder, task: Task, over_row: Callable[..., Expr]) -> Callable[[Expr], Expr]:
     assert isinstance(task.op, LayerNorm)
     share = KernelMath(k).ratio(1, task.shape[-1])
-    mean = over_row(operator.add, 0.0, lambda x: x) * share
-    variance = over_row(operator.add, 0.0, lambda x: (x - mean) * (x - mean)) * share
+    mean = over_row(operator.add, 0.0, lambda x: x) * share if task.op.centres else None
+
+    def centred(x: Expr) -> Expr:
+        return x if mean is None else x - mean
+
+    variance = over_row(operator.add, 0.0, lambda x: centred(x) * centred(x)) * share
     scale = k.call("rsqrt", variance + task.op.epsilon)
-    return lambda x: (x - mean) * scale
+    return lambda x: centred(x) * scale

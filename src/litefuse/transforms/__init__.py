@@ -9,16 +9,27 @@ from litefuse.transforms.layer_norm import RecogniseLayerNorm
 from litefuse.transforms.merge_moves import MergeMoves
 from litefuse.transforms.no_ops import DropNoOps
 from litefuse.transforms.pad_into_conv import PadIntoConv
+from litefuse.transforms.projections import MergeProjections
 from litefuse.transforms.silu import RecogniseSilu
 from litefuse.transforms.transformer import LogEntry, Transformation, transform
+from litefuse.transforms.transposes import CancelTransposes, MergeTransposes
 
 __all__ = ["REGISTERED", "LogEntry", "rewrite"]
 
 # Each round runs to its end before the next, so later rounds see constants folded and patterns whole.
 ROUNDS: list[list[Transformation]] = [
-    [DropDeadNodes(), FoldConstants(), DropNoOps(), MergeMoves(concats=False)],
+    [DropDeadNodes(), FoldConstants(), DropNoOps(), MergeMoves(concats=False), MergeTransposes()],
     [RecogniseLayerNorm(), RecogniseSilu(), GlobalPoolToMean()],
-    [DropNoOps(), MergeMoves(), PadIntoConv(), AffineAfterConv(), AffineBeforeConv()],
+    [
+        DropNoOps(),
+        MergeMoves(),
+        MergeTransposes(),
+        CancelTransposes(),
+        PadIntoConv(),
+        AffineAfterConv(),
+        AffineBeforeConv(),
+    ],
+    [MergeProjections()],
 ]
 
 REGISTERED: dict[str, Transformation] = {}

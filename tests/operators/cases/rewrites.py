@@ -1,5 +1,7 @@
 """Patterns that rewrites replace, and near misses that they must leave alone."""
 
+import math
+
 from tests.support import layers
 from tests.support.case import CaseList, args
 from tests.support.layers import conv, dense, depthwise, mean, pad_image, pool, reshape, transpose
@@ -111,6 +113,26 @@ def norm_by_division(x, axes):
     return scale_and_shift(centred / (mean(centred.op("SQUARE"), axes) + 0.1).op("SQRT"))
 
 
+def norm_as_pytorch(x, axes):
+    """Its statistics are flat, and reshaped for each use."""
+    kept = x.shape[: axes[0]]
+    rows = math.prod(kept)
+
+    def flat_mean(value):
+        return mean(reshape(value, rows, 1, -1), [1, 2], keep_dims=False)
+
+    def column(value):
+        return reshape(value, *kept, *[1] * len(axes))
+
+    centre = flat_mean(x)
+    scale = (flat_mean(x.op("SQUARED_DIFFERENCE", column(centre))) + 1e-5).op("RSQRT")
+    return scale_and_shift(x * column(scale) + column(0.0 - scale * centre))
+
+
+def rms_norm(x, axes):
+    return x * reshape(mean(x * x, axes, keep_dims=False) + 1e-6, *x.shape[:-1], 1).op("RSQRT")
+
+
 def norm_by_products(x, axes):
     centred = x - mean(x, axes)
     return (1e-5 + mean(centred * centred, axes)).op("RSQRT") * centred
@@ -122,6 +144,8 @@ def norm_by_products(x, axes):
         "keras": args(spelling=norm_as_keras, shape=(1, 7, 37), axes=[2]),
         "division": args(spelling=norm_by_division, shape=(3, 770), axes=[1]),
         "products": args(spelling=norm_by_products, shape=(2, 3, 3, 10), axes=[3]),
+        "pytorch": args(spelling=norm_as_pytorch, shape=(2, 5, 12), axes=[2]),
+        "rms": args(spelling=rms_norm, shape=(2, 3, 50), axes=[2]),
         "over_the_image": args(spelling=norm_as_keras, shape=(2, 5, 5, 5), axes=[1, 2]),
         "over_trailing_axes": args(spelling=norm_by_division, shape=(2, 3, 4, 6), axes=[2, 3]),
     }
@@ -135,6 +159,7 @@ def layer_norm(g, spelling, shape, axes):
         "plain": args(spelling=layers.layer_norm),
         "keras": args(spelling=norm_as_keras),
         "division": args(spelling=norm_by_division),
+        "rms": args(spelling=rms_norm),
     },
     stresses_fp16=True,
 )
@@ -169,6 +194,26 @@ def layer_norm_near_miss_dropped_axis(g):
     x = g.input((6, 6))
     centred = x - mean(x, [1], keep_dims=False)
     return centred * (mean(centred.op("SQUARE"), [1], keep_dims=False) + 0.01).op("RSQRT")
+
+
+@cases.add
+def channels_first_between_convs(g):
+    """As PyTorch leaves a one-dimensional convolution, its batch norm and its activation."""
+    x = reshape(transpose(conv(g.input((2, 1, 6, 4)), 6, (1, 3)), 0, 3, 1, 2), 2, 6, 6)
+    x = (x * g.random((6, 1)) - g.random((6,))).op("TANH")
+    return conv(transpose(reshape(x, 2, 6, 1, 6), 0, 2, 3, 1), 4)
+
+
+@cases.add
+def attention_from_three_projections(g):
+    """One has no bias and another width, and the queries are scaled."""
+    x = g.input((2, 9, 16))
+
+    def heads(width, **options):
+        return transpose(reshape(dense(x, 2 * width, **options), 2, 9, 2, width), 0, 2, 1, 3)
+
+    scores = layers.matmul(heads(8) * 0.35, heads(8), adj_y=True)
+    return layers.matmul(layers.softmax(scores), heads(5, bias=None))
 
 
 @cases.add

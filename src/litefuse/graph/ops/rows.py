@@ -135,8 +135,13 @@ class LayerNorm(RowNorm):
     """To mean 0 and variance 1. Any scale and offset are nodes of their own."""
 
     epsilon: float
-    name = "layer_norm"
+    centres: bool = True
+    """False for an RMS norm, which takes the mean as 0."""
+
+    @property
+    def name(self) -> str:
+        return "layer_norm" if self.centres else "rms_norm"
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        centred = inputs[0] - inputs[0].mean(-1, keepdims=True)
+        centred = inputs[0] - inputs[0].mean(-1, keepdims=True) if self.centres else inputs[0]
         return [centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + np.float32(self.epsilon))]

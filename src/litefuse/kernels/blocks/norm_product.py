@@ -1,4 +1,4 @@
-"""A layer norm and the dense layer after it.
+"""A layer or RMS norm and the dense layer after it.
 
 A group holds its rows whole, in the registers that feed the tensor cores, and normalises them there. Each
 group along the columns does so again, which pays while the rows are few.
@@ -131,7 +131,9 @@ class FusedNormProduct(Candidate):
         def within(values: Sequence[Expr]) -> list[Expr]:
             return [k.select(depth < gemm.k, x, 0.0) for depth, x in zip(depths, values, strict=True)]
 
-        centred = [within([x - mean for x in row]) for row, mean in zip(held, means(held), strict=True)]
+        centred = held
+        if norm.op.centres:
+            centred = [within([x - mean for x in row]) for row, mean in zip(held, means(held), strict=True)]
         variances = means([[x * x for x in row] for row in centred])
         a = []
         for row, own, variance in zip(centred, slots, variances, strict=True):

@@ -1,0 +1,76 @@
+"""Makes attention's queries, keys and values with one product, where they come from one tensor."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from litefuse.graph import Graph, Node, Storage, Value, compose
+from litefuse.graph.compose import unshaped
+from litefuse.graph.ops.elementwise import MUL
+from litefuse.graph.ops.linear import Conv, MatMul
+from litefuse.graph.ops.movement import Reshape, Transpose
+from litefuse.sizes import today
+from litefuse.transforms.transformer import APPLIED, SKIPPED, NodeTransformation, Outcome, declined
+
+MOST_ELEMENTS = 1 << 23
+"""Of weights and results. Beyond, a launch hardly counts, and one tensor might outgrow a device's buffers."""
+
+
+class MergeProjections(NodeTransformation):
+    """A matmul reads its slice for nothing. Another reader might lose its place as a follower."""
+
+    name = "merge attention's projections"
+
+    def apply(self, graph: Graph, node: Node) -> Outcome:
+        if not _is_projection(graph, node):
+            return SKIPPED
+        x = node.inputs[0]
+        siblings = [
+            each
+            for each in _readers(unshaped(x))
+            if each.op == node.op and each.inputs[0].shape == x.shape and _is_projection(graph, each)
+        ]
+        if len(siblings) < 2:
+            return SKIPPED
+        if sum(today(each.output.size) + each.inputs[1].size for each in siblings) > MOST_ELEMENTS:
+            return declined("they are large enough apart")
+        widths = [each.output.shape[3] for each in siblings]
+        graph.origins = tuple(sorted({origin for each in siblings for origin in each.origins}))
+        weights = np.concatenate([each.inputs[1].data for each in siblings])
+        bias = np.concatenate(
+            [
+                each.inputs[2].data if len(each.inputs) > 2 else np.zeros(width, np.float32)
+                for each, width in zip(siblings, widths, strict=True)
+            ]
+        )
+        merged = graph.apply(node.op, x, graph.constant(weights), graph.constant(bias))
+        for each, start, width in zip(siblings, accumulate(widths, initial=0), widths, strict=False):
+            graph.replace(each.output, compose.narrow(graph, merged, 3, start, width))
+        return APPLIED
+
+
+def _readers(value: Value) -> list[Node]:
+    """Under any shape."""
+    reshapes = [node for node in value.readers if isinstance(node.op, Reshape)]
+    return [*value.readers, *(reader for node in reshapes for reader in _readers(node.output))]
+
+
+def _is_projection(graph: Graph, node: Node) -> bool:
+    if not isinstance(node.op, Conv):
+        return False
+    x, weights, *bias = node.inputs
+    return (
+        all(each.data is not None for each in (weights, *bias))
+        and weights.storage is Storage.AUTO
+        and weights.shape[3] == x.shape[3]
+        and _ends_in_matmul(graph, node.output)
+    )
+
+
+def _ends_in_matmul(graph: Graph, value: Value) -> bool:
+    while value.storage is Storage.AUTO and (node := graph.only_reader(value)):
+        is_scale = node.op == MUL and any(x.size == 1 for x in node.inputs)
+        if not (is_scale or isinstance(node.op, Reshape | Transpose)):
+            return isinstance(node.op, MatMul)
+        value = node.output
+    return False
