@@ -30,14 +30,11 @@ def describe(task):
 def _sample(task, count, rng):
     """The favourite, and then candidates of each plausible family, the likelier the better they rank."""
     accepted = candidates(task).accepted
+    weighed = [candidate for candidate in accepted if hasattr(candidate, "work")]
     by_family = defaultdict(list)
-    for candidate in accepted:
+    for candidate in weighed:
         is_rival = not (task.half and "fma" in candidate.name and "mma" in accepted[0].name)
-        if (
-            is_rival
-            and hasattr(candidate, "work")
-            and candidate.estimate(task) < 3 * accepted[0].estimate(task)
-        ):
+        if is_rival and candidate.estimate(task) < 3 * weighed[0].estimate(task):
             by_family[candidate.name].append(candidate)
     chosen = [family[0] for family in by_family.values()]
     for _ in range(count if len(accepted) > 40 else count // 2):
