@@ -19,7 +19,7 @@ from litefuse.kernels.blocks.inverted.separable import FusedSeparable
 from litefuse.kernels.blocks.inverted.shapes import ExpandAndFilter, FilterAndProject, InvertedResidual
 from litefuse.kernels.blocks.norm_product import FusedNormProduct, NormAndProduct
 from litefuse.kernels.blocks.parts import parts_of
-from litefuse.kernels.candidate import Candidate, Refusal, Task
+from litefuse.kernels.candidate import Block, Candidate, Refusal, Task
 from litefuse.kernels.gemm.families import PRODUCTS
 from litefuse.kernels.gemm.unfused import Unfused
 from litefuse.kernels.lstm import GroupLstm
@@ -41,7 +41,8 @@ class Apart(Candidate):
         yield cls()
 
     def estimate(self, task: Task) -> float:
-        return sum(candidates(part).accepted[0].estimate(part) for part in parts_of(task))
+        assert isinstance(task.op, Block)
+        return task.op.apart_factor * sum(candidates(x).accepted[0].estimate(x) for x in task.op.parts)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         return [kernel for part in parts_of(task) for kernel in candidates(part).accepted[0].trace(part)]

@@ -31,6 +31,8 @@ class Block(ABC):
 
     parts: tuple[Task, ...]
     length: ClassVar[int]
+    apart_factor: ClassVar[float] = 1.0
+    """How much longer the parts take in a row than their estimates add up to, as timed on Hopper."""
 
     @property
     def name(self) -> str:

@@ -72,9 +72,8 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
     "staged fma": (0.488, 0, 0.0955, 0.189, 0.233, 0, 1.58, 0, 0, 0, 0.449, 0.474, 0, 0.722),
     "fused separable": (0.875, 0, 0, 0.365, 0, 0, 1, 0, 0.547, 0, 0.678, 0.336, 0.23, 0),
     "fused inverted residual": (0.69, 0.247, 0, 0.1, 0.6, 0.113, 1.65, 0, 0.141, 0, 0.865, 0.478, 0, 0.17),
-    # Too few models have these two to fit them. They are direct mma's, with more for long threads.
-    "fused attention": (0.78, 0.13, 0.12, 0.52, 0.44, 0.27, 1.04, 0.32, 0.59, 0.52, 0.52, 0.24, 0.2, 0.5),
-    "fused norm product": (0.78, 0.13, 0.12, 0.52, 0.44, 0.27, 1.04, 0.32, 0.59, 0.52, 0.52, 0.24, 0.2, 0.5),
+    "fused attention": (0.914, 0.102, 0, 0.336, 0, 0.246, 1.19, 0.0456, 0.157, 0, 0.301, 0.885, 0, 2.57),
+    "fused norm product": (0.474, 0.645, 0.0725, 0.0999, 0, 0, 1.25, 0, 1.28, 0, 0.229, 0.841, 0, 0),
 }
 """Microseconds for each of the terms, by family. `benchmarks/calibrate` fits them to timings on Hopper."""
 

@@ -39,6 +39,7 @@ class Attention(Block):
     """The scores, with any scale and mask as followers; their softmax; and its product with the values."""
 
     length = 3
+    apart_factor = 1.5
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
@@ -80,10 +81,14 @@ class FusedAttention(Candidate):
             for split in sorted({ceil_div(steps, ceil_div(steps, n)) for n in (1, 2, 4, 8, 16)}):
                 each = cls(keys, split, warps, columns)
                 is_idle = keys - 16 >= scores.n or 16 * warps >= 2 * round_up(scores.m, 16)
-                if not is_idle and warps * split <= 16 and fits(each.work(task), task.capabilities):
+                if not is_idle and warps * split <= 16 and fits(each._least_work(task), task.capabilities):
                     yield each
 
     def work(self, task: Task) -> Work:
+        least = self._least_work(task)
+        return least._replace(registers=least.registers * 1.15)  # the compiler takes more where it may
+
+    def _least_work(self, task: Task) -> Work:
         first, _, last = parts_of(task)
         scores, mix = as_gemm(first).today, as_gemm(last).today
         kind, rows, turns = operands_for(first), 16 * self.warps, ceil_div(scores.n, self.keys * self.split)

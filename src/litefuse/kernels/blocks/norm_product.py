@@ -30,6 +30,7 @@ from litefuse.sizes import is_fixed
 
 class NormAndProduct(Block):
     length = 2
+    apart_factor = 1.15
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
