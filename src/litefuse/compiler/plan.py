@@ -85,5 +85,15 @@ class Plan:
     """The most bytes that any launch needs to exist at once: no arena could be smaller."""
 
     @property
+    def inputs_end(self) -> int:
+        return max((region.end for region in self.inputs), default=0)
+
+    @property
+    def outputs_span(self) -> tuple[int, int]:
+        """From the first byte to past the last."""
+        start = min((region.offset for region in self.outputs), default=0)
+        return start, max((region.end for region in self.outputs), default=0)
+
+    @property
     def has_branches(self) -> bool:
         return any(launch.after is not None for launch in self.launches)

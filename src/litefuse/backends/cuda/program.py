@@ -72,13 +72,11 @@ class CudaProgram(Program):
             check(cu.cuStreamSynchronize(self._stream))
 
     def _record_call(self, resources: Resources, plan: Plan, arena: int, pinned: int) -> Any:
-        inputs_end = max((region.end for region in plan.inputs), default=0)
-        start = min((region.offset for region in plan.outputs), default=0)
-        end = max((region.end for region in plan.outputs), default=0)
+        start, end = plan.outputs_span
         with closing(GraphBuilder(self._context)) as graph:
             for first, last in [(start, end), (plan.reused_from, plan.arena_bytes)] if self._poison else []:
                 graph.fill(arena + first, POISON, max(0, last - first))
-            self._add_copy(graph, graph.upload, arena, pinned, inputs_end)
+            self._add_copy(graph, graph.upload, arena, pinned, plan.inputs_end)
             self._add_kernels(graph, plan, arena, len(plan.launches))
             self._add_copy(graph, graph.download, pinned + start, arena + start, end - start)
             return graph.finish(resources)

@@ -16,7 +16,7 @@ MOST_BYTES = 64 << 20
 
 
 def staged_bytes(plan: Plan) -> int:
-    return max((region.end for region in (*plan.inputs, *plan.outputs)), default=0)
+    return max(plan.inputs_end, plan.outputs_span[1])
 
 
 class Staging:
@@ -29,9 +29,8 @@ class Staging:
         mirror: Array = cl.enqueue_map_buffer(queue, pinned, access, 0, (nbytes,), np.dtype(np.uint8))[0]
         self._inputs = [region.within(mirror) for region in plan.inputs]
         self._outputs = [region.within(mirror) for region in plan.outputs]
-        self._start = min((region.offset for region in plan.outputs), default=nbytes)
-        self._up = mirror[: max((region.end for region in plan.inputs), default=0)]
-        self._down = mirror[self._start : nbytes]
+        self._start, end = plan.outputs_span
+        self._up, self._down = mirror[: plan.inputs_end], mirror[self._start : end]
 
     def run(self, inputs: Sequence[Array], launch: Callable[[], None]) -> list[Array]:
         for view, array in zip(self._inputs, inputs, strict=True):
