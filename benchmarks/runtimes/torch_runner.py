@@ -85,4 +85,24 @@ def _compiled(network: torch.nn.Module, mode: str):
     # Set globally: the tracer must see it too, or it passes the weights as inputs.
     config.freezing = True
     config.compile_threads = COMPILE_THREADS if mode == "default" else AUTOTUNE_THREADS
+    if mode != "default":
+        _time_candidates_in_turns()
     return torch.compile(network, mode=mode, fullgraph=True, dynamic=False)
+
+
+def _time_candidates_in_turns() -> None:
+    """Autotuners that share the GPU spoil each other's timings, and then pick slow kernels."""
+    import fcntl
+
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    time_candidate, lock = benchmarker.benchmark_gpu, os.open(__file__, os.O_RDONLY)
+
+    def in_turn(*arguments, **options):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            return time_candidate(*arguments, **options)
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+    benchmarker.benchmark_gpu = in_turn
