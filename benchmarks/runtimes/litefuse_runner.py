@@ -59,8 +59,8 @@ class LitefuseRunner:
         if nvrtc := sys.modules.get("litefuse.backends.cuda.nvrtc"):
             nvrtc.binary_of.cache_clear()
         started = time.perf_counter()
-        # Not with `tune`, which would go on wherever the time ran out. The results are used either way.
-        with self._load(tune=False):
+        # A budget in seconds would go on wherever the time ran out. The results are used either way.
+        with self._load(tune=self._load.keywords["tune"] is True):
             return time.perf_counter() - started
 
     def resize_seconds(self, inputs) -> float | None:

@@ -46,7 +46,11 @@ class Options:
 
     def renew_tuning_time(self) -> None:
         """Each set of input shapes gets the whole budget."""
-        self.tuning.seconds_left = TUNING_SECONDS if self.tune is True else float(self.tune or 0)
+        self.tuning.seconds_left = self.tuning_seconds
+
+    @property
+    def tuning_seconds(self) -> float:
+        return TUNING_SECONDS if self.tune is True else float(self.tune or 0)
 
     @property
     def half(self) -> bool:

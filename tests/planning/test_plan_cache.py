@@ -86,6 +86,24 @@ def test_a_damaged_plan_is_compiled_again(device, builds):
     assert len(builds) == 2
 
 
+def test_tune_true_spends_its_budget_once_and_a_number_goes_on(device, builds):
+    def slow_trial(choice, program):
+        device.clock.now += 20
+
+    model, device.on_trial = network().model, slow_trial
+    device.model(model, tune=1)
+    device.model(model, tune=True)
+    assert device.run.trials  # so short a budget didn't count
+    assert device.run.unfinished
+    trials, plans = len(device.trials), len(builds)
+    device.model(model, tune=True)
+    assert (len(device.trials), len(builds)) == (trials, plans)
+    device.model(model, tune=1)
+    assert device.run.trials
+    device.model(model, tune=True)
+    assert not device.run.trials
+
+
 def test_tuning_outdates_a_plan_once(device, builds, monkeypatch):
     monkeypatch.setattr(search, "MOST_TRIALS", 2)
     model = network().model

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from litefuse.cache import PLANS, key_of
 from litefuse.compiler import Plan, Template, build_plan, build_template
 from litefuse.graph import Graph
-from litefuse.options import Options
+from litefuse.options import TUNING_SECONDS, Options
 from litefuse.planning.fingerprint import Opaque, fingerprint
 from litefuse.planning.stored import StoredPlan, from_bytes, to_bytes
 from litefuse.sizes import Sizes
@@ -27,19 +27,23 @@ def planned(device: Tunable, graph: Graph, options: Options) -> Iterator[Plan]:
     """A new plan is stored once the block has opened it: it then works, and its sources are printed."""
     records, key = Records(device), _key(device, graph, options)
     stored = _fetch(key)
-    if stored and _is_current(stored, records, options):
+    had_budget = bool(stored and stored.had_budget)
+    # A program may keep `tune=True` for good, and pays for it at its first start alone.
+    tunes = options.tune and (options.tuning.again or not (options.tune is True and had_budget))
+    if stored and _is_current(stored, records) and not (tunes and _is_unsettled(stored, records, options)):
         yield stored.plan
         return
-    if options.tune:
+    if tunes:
         from litefuse.tuning.graphs import tune_graph  # its progress bar is slow to import
 
         tune_graph(device, graph, options, records)
+        had_budget |= options.tuning_seconds >= TUNING_SECONDS
     records.consulted.clear()
     plan = build_plan(graph, device.capabilities, options.half, records.choose)
     yield plan
     if key:
         try:
-            PLANS.put(key, *to_bytes(StoredPlan(plan, records.consulted)))
+            PLANS.put(key, *to_bytes(StoredPlan(plan, records.consulted, had_budget)))
         except (TypeError, MemoryError) as error:
             _log.info("the plan isn't stored: %s", error)
 
@@ -68,8 +72,10 @@ def _fetch(key: str | None) -> StoredPlan | None:
         return None
 
 
-def _is_current(stored: StoredPlan, records: Records, options: Options) -> bool:
-    """Whether tuning has found nothing new since, and has nothing left to find if it is asked to."""
-    if options.tune and (options.tuning.again or not all(map(records.is_settled, stored.choices))):
-        return False
+def _is_unsettled(stored: StoredPlan, records: Records, options: Options) -> bool:
+    return options.tuning.again or not all(map(records.is_settled, stored.choices))
+
+
+def _is_current(stored: StoredPlan, records: Records) -> bool:
+    """Whether tuning has found nothing new since."""
     return all(records.choice(problem) == choice for problem, choice in stored.choices.items())

@@ -23,6 +23,8 @@ class StoredPlan(NamedTuple):
     plan: Plan
     choices: Mapping[str, str | None]
     """What tuning had found for each problem when the plan was made."""
+    had_budget: bool = False
+    """Whether the graph has been tuned with the usual budget or more, even if that didn't suffice."""
 
 
 class _StoredKernel(Kernel):
@@ -52,6 +54,7 @@ def to_bytes(stored: StoredPlan) -> list[bytes | memoryview]:
     sections = [plan.pop("constants").data, *map(_body_bytes, kernels)]
     header = {
         "choices": stored.choices,
+        "had_budget": stored.had_budget,
         "sections": [len(section) for section in sections],
         "kernels": [[Encoder().encode(_head(kernel)), kernel.awaits_inputs] for kernel in kernels],
         "plan": Encoder(kernels).encode(plan),
@@ -69,7 +72,7 @@ def from_bytes(contents: memoryview) -> StoredPlan:
         for (head, awaits_inputs), body in zip(header["kernels"], bodies, strict=True)
     ]
     plan = Plan(constants=np.frombuffer(constants, np.uint8), **Decoder(kernels).decode(header["plan"]))
-    return StoredPlan(plan, header["choices"])
+    return StoredPlan(plan, header["choices"], header["had_budget"])
 
 
 def _first_twins(kernels: Iterable[Kernel]) -> dict[Kernel, Kernel]:
