@@ -10,9 +10,11 @@ import pytest
 import litefuse
 from litefuse.compiler.build import fuse
 from litefuse.compiler.registry import candidates
+from litefuse.kernels.blocks.attention import Attention
 from litefuse.options import TuningRun
 from litefuse.transforms import rewrite
 from litefuse.tuning import search
+from litefuse.tuning.contest import Contest
 from tests.support.case import Case
 from tests.support.compiling import graph_of
 from tests.support.layers import concat, conv, depthwise, matmul, mean, softmax
@@ -184,12 +186,28 @@ def test_on_each_back_end(target, monkeypatch):
     assert not (run.failures or run.unfinished)
 
 
+def attention(g):
+    q, k, v = (g.input((2, 16, 16)) for _ in "qkv")
+    return matmul(softmax(matmul(q, k, adj_y=True)), v)
+
+
+def test_a_block_is_judged_though_its_parts_are_slower_at_the_verdict(device, monkeypatch):
+    """Fused kernels that had dropped out of the finalists then rank among them again."""
+    verdict = Contest.verdict
+
+    def disturbed(contest, choose):
+        device.microseconds = lambda choice: 4
+        return verdict(contest, choose)
+
+    monkeypatch.setattr(Contest, "verdict", disturbed)
+    monkeypatch.setattr(Attention, "apart_factor", 0.3)  # so that the parts are the untuned choice
+    device.microseconds = lambda choice: 4 if "Attention" in choice else 1
+    device.model(Case("attention", attention).model, tune=LONG, precision="fp16")
+    assert not (device.run.failures or device.run.unfinished)
+
+
 @pytest.mark.parametrize(("fused_microseconds", "is_fused"), [(1.5, True), (3.5, False)])
 def test_a_block_is_fused_only_if_that_beats_its_tuned_parts(device, fused_microseconds, is_fused):
-    def attention(g):
-        q, k, v = (g.input((2, 16, 16)) for _ in "qkv")
-        return matmul(softmax(matmul(q, k, adj_y=True)), v)
-
     case = Case("attention", attention)
     graph = graph_of(case.model)
     rewrite(graph)

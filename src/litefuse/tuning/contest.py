@@ -57,7 +57,8 @@ class Contest:
         if self._expected is None:
             self._expected = outputs
         self._plans[candidate] = plan
-        self._plans = {each: self._plans[each] for each in self.search.finalists()}
+        # One that was dropped may rank again, once a block's parts are timed anew.
+        self._plans = {each: self._plans[each] for each in self.search.finalists() if each in self._plans}
 
     def fail(self, candidate: Candidate, reason: object) -> None:
         task = self.stand.task
