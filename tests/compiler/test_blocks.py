@@ -14,6 +14,7 @@ from litefuse.lang import Capabilities
 from litefuse.transforms import rewrite
 from tests.support.compare import assert_outputs_match, tolerance
 from tests.support.compiling import build_model, graph_of, plan_of
+from tests.support.forcing import case_named
 from tests.support.layers import concat, conv, dense, depthwise, layer_norm, matmul, mean, softmax, transpose
 from tests.support.oracle import LiteRT
 from tests.support.targets import Target, simulated_cuda_device
@@ -69,6 +70,11 @@ def test_a_chain_is_a_block_only_where_the_device_has_its_kernel(model):
     portable = [KINDS[gate]] if model is gate else []
     slow_at_floats = dataclasses.replace(HOPPER, float_mma=False)
     assert blocks_of(model, slow_at_floats, half=False) == blocks_of(model, Capabilities()) == portable
+
+
+def test_attention_scales_the_slices_of_one_projection_itself():
+    plan = plan_of(case_named("attention_from_three_projections").model, HOPPER, half=True)
+    assert [launch.choice.startswith("FusedAttention") for launch in plan.launches] == [False, True]
 
 
 def test_a_block_must_fit_the_devices_bindings():
