@@ -84,8 +84,10 @@ def _compiled(network: torch.nn.Module, mode: str):
 
     # Set globally: the tracer must see it too, or it passes the weights as inputs.
     config.freezing = True
-    config.compile_threads = COMPILE_THREADS if mode == "default" else AUTOTUNE_THREADS
-    if mode != "default":
+    if mode == "default":
+        config.compile_threads = COMPILE_THREADS
+    else:
+        config.compile_threads = AUTOTUNE_THREADS
         _time_candidates_in_turns()
     return torch.compile(network, mode=mode, fullgraph=True, dynamic=False)
 

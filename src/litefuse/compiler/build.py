@@ -14,7 +14,7 @@ from litefuse.compiler.results import value_numbers, with_results
 from litefuse.compiler.tasks import make_task
 from litefuse.compiler.tensors import Tensors
 from litefuse.errors import UnsupportedError
-from litefuse.graph import Graph, Node, Origin, Value
+from litefuse.graph import Graph, Node, Value, origins_of
 from litefuse.graph.compose import unshaped
 from litefuse.graph.ops.elementwise import COPY
 from litefuse.graph.ops.movement import Reshape
@@ -77,17 +77,13 @@ def _lasting(graph: Graph) -> list[Value]:
     return [*graph.inputs, *graph.outputs, *(state.before for state in graph.states)]
 
 
-def _origins(nodes: list[Node]) -> tuple[Origin, ...]:
-    return tuple(sorted({origin for node in nodes for origin in node.origins}))
-
-
 @contextmanager
 def _collecting(faults: list[str], nodes: list[Node]) -> Iterator[None]:
     """Go on past a refusal, so that the error lists every operator at fault."""
     try:
         yield
     except UnsupportedError as error:
-        faults.append(f"{', '.join(map(str, _origins(nodes))) or nodes[0].op.name}: {error}")
+        faults.append(f"{', '.join(map(str, origins_of(nodes))) or nodes[0].op.name}: {error}")
 
 
 def _refuse(faults: list[str]) -> None:
@@ -131,7 +127,7 @@ def _steps(piece: Piece, sizes: Sizes, choose: Chooser | None) -> list[Step]:
     candidate = choose(task, accepted) if choose else accepted[0]
     if isinstance(candidate, Apart):
         return [step for part in parts for step in _steps(part, sizes, choose)]
-    name, origins = "+".join(node.op.name for node in nodes), _origins(nodes)
+    name, origins = "+".join(node.op.name for node in nodes), origins_of(nodes)
     return [
         step_of(name, builder, origins=origins, absorbed=absorbed, choice=repr(candidate), refusals=refusals)
         for builder in candidate.trace(task)

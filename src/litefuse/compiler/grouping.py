@@ -170,7 +170,7 @@ class _Grouper:
         op, inputs = node.op, [unshaped(value) for value in node.inputs]
         if isinstance(op, Transpose):
             # Stores should stay vectors; any other transpose does better in its reader.
-            if op.order[-1] != len(op.order) - 1 or not self._has_one_reader(inputs[0]):
+            if op.moves_last_axis or not self._has_one_reader(inputs[0]):
                 return False
         elif not isinstance(op, Elementwise):
             return False

@@ -27,8 +27,13 @@ class Recipe(NamedTuple):
     """The widest window along the way."""
 
     @property
+    def arithmetic(self) -> list[Node]:
+        """The nodes that do more than move elements."""
+        return [node for node in self.nodes if not (isinstance(node.op, Formula) and node.op.only_moves)]
+
+    @property
     def only_moves(self) -> bool:
-        return all(isinstance(node.op, Formula) and node.op.only_moves for node in self.nodes)
+        return not self.arithmetic
 
 
 def worth_inlining(recipe: Recipe, reader: Node, position: int, capabilities: Capabilities) -> bool:
@@ -57,7 +62,7 @@ def worth_inlining(recipe: Recipe, reader: Node, position: int, capabilities: Ca
 
 def _only_scales(recipe: Recipe) -> bool:
     """As attention does with the queries and keys that it cuts from one projection."""
-    (node, *others) = (x for x in recipe.nodes if not (isinstance(x.op, Formula) and x.op.only_moves))
+    node, *others = recipe.arithmetic
     return not others and node.op == MUL and any(x.size == 1 for x in node.inputs)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from litefuse.graph.core import Graph, Value
+from litefuse.graph.core import Graph, Node, Value
 from litefuse.graph.op import require
 from litefuse.graph.ops.linear import Conv, OverlapAdd
 from litefuse.graph.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
@@ -19,6 +19,15 @@ def unshaped(value: Value) -> Value:
     while value.producer and isinstance(value.producer.op, Reshape):
         value = value.producer.inputs[0]
     return value
+
+
+def under_any_shape(value: Value) -> tuple[list[Value], list[Node]]:
+    """The value and its reshapes, and what else reads them."""
+    shapes, readers = [value], []
+    for each in shapes:
+        shapes += [node.output for node in each.readers if isinstance(node.op, Reshape)]
+        readers += [node for node in each.readers if not isinstance(node.op, Reshape)]
+    return shapes, readers
 
 
 def reshape(graph: Graph, x: Value, shape: Sequence[int]) -> Value:

@@ -81,6 +81,10 @@ class Node:
         return self.outputs[0]
 
 
+def origins_of(nodes: Iterable[Node]) -> tuple[Origin, ...]:
+    return tuple(sorted({origin for node in nodes for origin in node.origins}))
+
+
 @dataclass(eq=False)
 class State:
     """A tensor that lives from call to call: each call reads `before` and leaves `after`."""

@@ -1,5 +1,6 @@
 """Prints a kernel as source in a language of C's family. A back end's dialect fills in what differs."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -145,9 +146,12 @@ class Dialect(ABC):
         return name
 
     def helper(self, name: str, definition: str | None = None) -> str:
-        """Make sure that a helper, if `name` is one, is defined above the kernel."""
-        if definition := definition or self.HELPERS.get(name):
-            self._helpers.setdefault(name, definition)
+        """Make sure that a helper, if `name` is one, is defined above the kernel, as are those it calls."""
+        if name not in self._helpers and (definition := definition or self.HELPERS.get(name)):
+            for called in re.findall(r"(\w+)\(", self.HELPERS.get(name, "")):
+                if called != name and called in self.HELPERS:
+                    self.helper(called)
+            self._helpers[name] = definition
         return name
 
     def symbol(self, name: str) -> str:

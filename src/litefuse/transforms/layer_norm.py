@@ -74,7 +74,7 @@ class RecogniseLayerNorm(NodeTransformation):
 
 def _is_read_across(x: Value) -> bool:
     op = x.producer and x.producer.op
-    return isinstance(op, Transpose) and op.order[-1] != len(op.order) - 1
+    return isinstance(op, Transpose) and op.moves_last_axis
 
 
 def _spellings(result: Value) -> Iterator[_Norm]:

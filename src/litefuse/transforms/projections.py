@@ -4,8 +4,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from litefuse.graph import Graph, Node, Storage, Value, compose
-from litefuse.graph.compose import unshaped
+from litefuse.graph import Graph, Node, Storage, Value, compose, origins_of
+from litefuse.graph.compose import under_any_shape, unshaped
 from litefuse.graph.ops.elementwise import MUL
 from litefuse.graph.ops.linear import Conv, MatMul
 from litefuse.graph.ops.movement import Reshape, Transpose
@@ -25,9 +25,10 @@ class MergeProjections(NodeTransformation):
         if not _is_projection(graph, node):
             return SKIPPED
         x = node.inputs[0]
+        _, readers = under_any_shape(unshaped(x))
         siblings = [
             each
-            for each in _readers(unshaped(x))
+            for each in readers
             if each.op == node.op and each.inputs[0].shape == x.shape and _is_projection(graph, each)
         ]
         if len(siblings) < 2:
@@ -35,7 +36,7 @@ class MergeProjections(NodeTransformation):
         if sum(today(each.output.size) + each.inputs[1].size for each in siblings) > MOST_ELEMENTS:
             return declined("they are large enough apart")
         widths = [each.output.shape[3] for each in siblings]
-        graph.origins = tuple(sorted({origin for each in siblings for origin in each.origins}))
+        graph.origins = origins_of(siblings)
         weights = np.concatenate([each.inputs[1].data for each in siblings])
         bias = np.concatenate(
             [
@@ -47,12 +48,6 @@ class MergeProjections(NodeTransformation):
         for each, start, width in zip(siblings, accumulate(widths, initial=0), widths, strict=False):
             graph.replace(each.output, compose.narrow(graph, merged, 3, start, width))
         return APPLIED
-
-
-def _readers(value: Value) -> list[Node]:
-    """Under any shape."""
-    reshapes = [node for node in value.readers if isinstance(node.op, Reshape)]
-    return [*value.readers, *(reader for node in reshapes for reader in _readers(node.output))]
 
 
 def _is_projection(graph: Graph, node: Node) -> bool:

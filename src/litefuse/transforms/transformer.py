@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from litefuse.errors import ModelError
-from litefuse.graph import Graph, Node, Origin
+from litefuse.graph import Graph, Node, Origin, origins_of
 from litefuse.graph.compose import unshaped
 from litefuse.graph.ops.movement import Reshape
 from litefuse.sizes import Mode, Pinned
@@ -108,7 +108,7 @@ def _transform(graph: Graph, transformations: Sequence[Transformation]) -> list[
             if len(chain) < transformation.length:
                 continue
             if len(chain) not in origins:
-                origins[len(chain)] = tuple(sorted({origin for link in chain for origin in link.origins}))
+                origins[len(chain)] = origins_of(chain)
             graph.origins = origins[len(chain)]
             outcome = _attempt(transformation, graph, chain)
             if declines:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from litefuse.graph import Graph, Node, Storage, Value, compose
+from litefuse.graph import Graph, Node, Storage, Value, compose, origins_of
 from litefuse.graph.compose import unshaped
 from litefuse.graph.ops.elementwise import Elementwise
 from litefuse.graph.ops.movement import Reshape, Transpose
@@ -49,9 +49,10 @@ def _cut(transpose: Node, shape: Shape) -> _Pieces | None:
             found.append((axis, target, piece))
             size, left[target] = size // piece, left[target] // piece
     in_source = sorted(range(len(found)), key=lambda i: found[i][0])
-    axes = [[n for n, i in enumerate(in_source) if found[i][1] == axis] for axis in range(len(shape))]
-    in_result = [sorted(pieces, key=in_source.__getitem__) for pieces in axes]
-    return _Pieces(tuple(found[i][2] for i in in_source), in_result)
+    axes: list[list[int]] = [[] for _ in shape]
+    for i, (_, target, _) in enumerate(found):
+        axes[target].append(in_source.index(i))
+    return _Pieces(tuple(found[i][2] for i in in_source), axes)
 
 
 def _is_transpose(node: Node | None) -> bool:
@@ -91,7 +92,7 @@ class CancelTransposes(NodeTransformation):
             graph.origins, pieces = each.origins, cuts[each]
             x = compose.reshape(graph, x, pieces.shape)
             x = graph.apply(each.op, *(x if y.data is None else _moved_back(y, pieces) for y in each.inputs))
-        graph.origins = tuple(sorted({*node.origins, *last.origins}))
+        graph.origins = origins_of([node, last])
         graph.replace(last.output, compose.reshape(graph, x, last.output.shape))
         return APPLIED
 

@@ -1,13 +1,13 @@
 """Calls a graph's values by the names of the file's tensors."""
 
-from litefuse.graph import Node, Origin, Value
-from litefuse.graph.ops.movement import Reshape
+from litefuse.graph import Origin, Value
+from litefuse.graph.compose import under_any_shape
 from litefuse.tflite import ModelFile
 
 
 def name_of(value: Value, file: ModelFile) -> str:
     """A rewrite may have dropped the reshape that carried the name. Its operator still has it."""
-    shapes, readers = _under_any_shape(value)
+    shapes, readers = under_any_shape(value)
     if name := next((x.name for x in shapes if x.name), ""):
         return name
     if not (value.producer and value.producer.origins):
@@ -17,15 +17,6 @@ def name_of(value: Value, file: ModelFile) -> str:
     if len(results) == 1 and results[0] and not any(origin in node.origins for node in readers):
         return results[0]
     return f"a value inside {origin}" + (f", on the way to {', '.join(results)}" if any(results) else "")
-
-
-def _under_any_shape(value: Value) -> tuple[list[Value], list[Node]]:
-    """The value and its reshapes, and what else reads them."""
-    shapes, readers = [value], []
-    for each in shapes:
-        shapes += [node.output for node in each.readers if isinstance(node.op, Reshape)]
-        readers += [node for node in each.readers if not isinstance(node.op, Reshape)]
-    return shapes, readers
 
 
 def _results_of(origin: Origin, file: ModelFile) -> list[str]:

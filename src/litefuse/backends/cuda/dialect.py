@@ -179,8 +179,6 @@ class CudaDialect(Dialect):
                 call = f"__shfl_xor_sync(0xffffffffu, {self.text(value)}, {mask})"
                 self.line(f"{self.TYPES[result.type]} {result.value} = {call};")
             case ir.FloatMma(sums, a, b):
-                self.helper("round_tf32")
-                self.helper("mma_tf32")
                 operands = [f"{{{', '.join(map(self.text, side))}}}" for side in (a, b)]
                 self.line(f"{self.helper('float_mma')}<{len(b) // 2}>({', '.join(sums + operands)});")
             case ir.Mma(sums, a, b):

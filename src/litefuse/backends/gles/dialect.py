@@ -1,6 +1,5 @@
 """GLSL ES 3.10. Memory is 32-bit words, seen through blocks of one, two or four words an element."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -121,12 +120,6 @@ class GlesDialect(Dialect):
             self.line(f"int {name} = {ARGUMENTS}[{position}];")
 
     # Expressions
-
-    def helper(self, name: str, definition: str | None = None) -> str:
-        for called in re.findall(r"(\w+)\(", self.HELPERS.get(name, "")):
-            if called != name and called in self.HELPERS:
-                self.helper(called)
-        return super().helper(name, definition)
 
     def text(self, value: Expr) -> str:
         if not self.is_named(value):

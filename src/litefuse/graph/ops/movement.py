@@ -38,6 +38,10 @@ class Transpose(IndexMap):
     order: tuple[int, ...]
     name = "transpose"
 
+    @property
+    def moves_last_axis(self) -> bool:
+        return self.order[-1] != len(self.order) - 1
+
     def output(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
         require(
