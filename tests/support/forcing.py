@@ -208,6 +208,10 @@ MATMULS = [
     "transpose_conv-4x4_deep",
 ]
 ATTENTIONS = variants("cached_attention") + variants("attention_block")
+FEW_QUERIES = [
+    *(f"cached_attention-{x}" for x in ("decode", "odd", "older_window")),
+    "attention_block-one_query",
+]
 SMALL_MATMULS = ["conv-groups_odd", "fully_connected-deep_one_row", "detection_heads"]
 
 
@@ -261,6 +265,7 @@ FAMILIES = [
     Family("flash attention", ATTENTIONS, tensor_cores=True),
     Family("warpgroup attention", variants("attention_block"), tensor_cores=True, needs="warpgroup_mma"),
     Family("split attention", ATTENTIONS, thinning=3),
+    Family("split mma attention", FEW_QUERIES, tensor_cores=True, needs="fragments", thinning=2),
     Family(
         "fused inverted residual",
         variants("expand_and_filter") + variants("whole_inverted_residual"),

@@ -20,6 +20,7 @@ from litefuse.kernels.attention.flash import FlashAttention
 from litefuse.kernels.attention.problem import AttentionParts
 from litefuse.kernels.attention.registers import FusedAttention
 from litefuse.kernels.attention.split import SplitAttention
+from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
 from litefuse.kernels.frames import ExactResize, RotatedCrop, SeparableResize
@@ -90,7 +91,14 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     Concat: [AlignedConcat, GeneralConcat],
     Formula: [Pointwise],
     WriteStates: [StateWrites],
-    AttentionParts: [Unfused, FusedAttention, FlashAttention, WarpgroupAttention, SplitAttention],
+    AttentionParts: [
+        Unfused,
+        FusedAttention,
+        FlashAttention,
+        WarpgroupAttention,
+        SplitAttention,
+        SplitMmaAttention,
+    ],
     SqueezeAndExcite: [Unfused, FusedExcite],
     GatedMatmul: [Unfused, Matvec, FmaMatvec, PackedWarpgroupMma, PackedMma],
     NormAndGatedMatmul: [Unfused, Matvec, FmaMatvec],

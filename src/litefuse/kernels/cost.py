@@ -84,6 +84,7 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
     "flash attention": (0.74, 0.015, 0.21, 0.11, 0.17, 0.33, 1.5, 0.97, 0.19, 0.4, 0.055, 1.2, 0, 3.7),
     "warpgroup attention": (2.42, 0.081, 0.024, 0.892, 0, 0, 0.135, 0, 0.724, 0, 0, 0, 0, 9.43),
     "split attention": (0.6, 0.45, 0, 0.18, 0.11, 0, 1.2, 0, 0, 0, 0.75, 0.2, 0, 0),
+    "split mma attention": (0.6, 0.45, 0, 0.18, 0.11, 0.3, 1.2, 0, 0, 0, 0.75, 0.2, 0, 0),
     "fused norm matmul": (0.474, 0.645, 0.0725, 0.0999, 0, 0, 1.25, 0, 1.28, 0, 0.229, 0.841, 0, 0),
 }  # fmt: skip
 """Microseconds for each of the terms, by family, and none for those left out at the end.

@@ -131,11 +131,12 @@ class _Sketch:
             ),
             "layer norm and matmul": self._dense(apply(LayerNorm(1e-5), tensor(1, 1, 20, 64)), 16),
         }
+        if capabilities.warpgroup_mma:
+            self.outputs["attention by warpgroups"] = self._attention(20, 16, 72)
         if capabilities.fragments:
             normed = apply(LayerNorm(1e-5), self._dense(tensor(1, 1, 20, 8), 64))
             self.outputs["matmul and deferred norm"] = self._dense(normed, 16)
-        if capabilities.warpgroup_mma:
-            self.outputs["attention by warpgroups"] = self._attention(20, 16, 72)
+            self.outputs["attention for one query on tensor cores"] = self._attention(1, 8, 24)
 
     def add_packed_layers(self, *rows: int) -> None:
         for number, count in enumerate(rows, 1):

@@ -12,6 +12,7 @@ from litefuse.compiler.registry import Unfused
 from litefuse.kernels.attention.flash import FlashAttention
 from litefuse.kernels.attention.registers import FusedAttention
 from litefuse.kernels.attention.split import SplitAttention
+from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate
 from litefuse.kernels.frames import ExactResize, RotatedCrop, SeparableResize
@@ -68,6 +69,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     RotatedCrop: "rotated_crop",
     SeparableResize: "separable_resize",
     SplitAttention: "split_attention",
+    SplitMmaAttention: "split_mma_attention",
     StagedFloatMma: "staged_tf32_mma",
     StagedFma: "staged_fma",
     StagedMma: "staged_mma",

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,7 +27,7 @@ from litefuse.kernels.epilogue import OutputSlot, operands_of
 from litefuse.kernels.fused.register_mma import fits, joined
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import Index, Memory
-from litefuse.lang import Builder, Expr
+from litefuse.lang import Builder, Expr, Operand
 from litefuse.lang.ir import WARP
 
 FILLED = 0.6
@@ -73,7 +75,7 @@ class SplitAttention(Candidate):
         return ceil_div(threads, WARP) if task.capabilities.shuffle else self.teams
 
     def work(self, task: Task) -> Work:
-        heads, threads, width = heads_of(task), self.team * self.teams, self.team * self.columns
+        heads, threads, width = heads_of(task), self.team * self.teams, self.width
         length, depths = hint(heads.length), ceil_div(heads.depth, self.team)
         seen = length * FILLED if heads.margins else length
         turns = ceil_div(math.ceil(seen), self.teams * self.keys * self.parts)
@@ -116,59 +118,36 @@ class SplitAttention(Candidate):
         return self.work(task).code
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        k, heads, width = Builder(task.capabilities), heads_of(task), self.team * self.columns
+        k, heads, width = Builder(task.capabilities), heads_of(task), self.width
         grid = heads.batch, ceil_div(heads.rows, self.rows), ceil_div(heads.width, width), self.parts
         batch, down, across, part = k.grid(self.team * self.teams, *grid)
         top, left = down * self.rows, across * width
-        group = _Group(self, k, heads, batch, [top + i for i in range(self.rows)], left, part)
+        group = self._group(k, heads, batch, [top + i for i in range(self.rows)], left, part)
         group.attend()
-        results = self._merged_in_group(k, heads, group.states, self._shares(task))
+        results = group.results(self._shares(task))
         if self.parts == 1:
-            for row, column, where, (_, total, value) in results:
-                heads.mix.slot(k, batch, top + row, left + column, where).write(value * (1.0 / total))
+            for row, column, (_, total, value) in results:
+                heads.mix.slot(k, batch, top + row, left + column).write(value * (1.0 / total))
             return [k]
         shape = heads.batch, heads.rows, self.parts, heads.width + 2
         scratch = Memory(shape, np.dtype(np.float32))
-        for row, column, where, share in results:
-            wanted = where & (top + row < heads.rows) & (left + column < heads.width)
+        for row, column, share in results:
+            wanted = (top + row < heads.rows) & (left + column < heads.width)
             places = k.value(0), k.value(1), left + column + 2
             for place, value in zip(places, share, strict=True):
                 is_mine = k.value(True) if place is places[2] else left + column < 1
                 scratch.write(k, Index(k, shape, (batch, top + row, part, place)), value, wanted & is_mine)
         return [k, self._merge_parts(task, scratch)]
 
-    def _merged_in_group(
-        self, k: Builder, heads: Heads, states: list[Row], shares: int
-    ) -> Iterator[tuple[Expr, Expr, Expr, list[Expr]]]:
-        """This thread's results: a row, a column, whether it is one, and its peak, total and sum."""
-        threads, width = self.team * self.teams, self.team * self.columns
-        held = [[x.get() for x in (state.peak, state.total, *state.sums)] for state in states]
-        if threads == 1:
-            for row, (peak, total, *sums) in enumerate(held):
-                yield from (
-                    (k.value(row), k.value(n), k.value(True), [peak, total, x]) for n, x in enumerate(sums)
-                )
-            return
-        stride = self.team
-        while stride < threads // shares:
-            held = [merged(k, heads, [own, [k.shuffle(x, stride) for x in own]]) for own in held]
-            stride *= 2
-        board = k.shared(np.float32, self.rows * shares * (width + 2))
-        share, member = divmod(k.thread, threads // shares)
-        for row, (peak, total, *sums) in enumerate(held):
-            start = (share + row * shares) * (width + 2)
-            k.store(board.buffer, start, peak, member < 1)
-            k.store(board.buffer, start + 1, total, member < 1)
-            for n, value in enumerate(sums):
-                k.store(board.buffer, start + member * self.columns + n + 2, value, member < self.team)
-        k.barrier()
-        for first in range(0, self.rows * width, threads):
-            item = k.thread + first
-            with k.when(item < self.rows * width):
-                row_at, column = divmod(k.min(item, self.rows * width - 1), width)
-                starts = [(row_at * shares + n) * (width + 2) for n in range(shares)]
-                posted = [[board[start + x] for x in (0, 1, column + 2)] for start in starts]
-                yield row_at, column, k.value(True), merged(k, heads, posted)
+    @property
+    def width(self) -> int:
+        """The values' columns of one group."""
+        return self.team * self.columns
+
+    def _group(
+        self, k: Builder, heads: Heads, batch: Expr, rows: list[Expr], left: Expr, part: Expr
+    ) -> Group:
+        return _FmaGroup(self, k, heads, batch, rows, left, part)
 
     def _merge_parts(self, task: Task, scratch: Memory) -> Builder:
         k, heads = Builder(task.capabilities), heads_of(task)
@@ -185,9 +164,8 @@ class SplitAttention(Candidate):
         return k
 
 
-@dataclass
-class _Turn:
-    """What a team loads for some keys."""
+class Turn(NamedTuple):
+    """What a thread loads for its team's keys."""
 
     counts: list[Expr]
     keys: list[list[Expr]]
@@ -199,8 +177,20 @@ class _Turn:
         return [*joined(self.keys, self.values), *operands_of(x for row in self.slots for x in row)]
 
 
-class _Group:
+class Merged(NamedTuple):
+    """One of a thread's results."""
+
+    row: Expr
+    column: Expr
+    share: list[Expr]
+    """The peak, the total and the sum."""
+
+
+class Group(ABC):
     """A group's pass over its keys."""
+
+    least_keys: ClassVar[int]
+    """That a team can take in a turn."""
 
     def __init__(
         self,
@@ -212,30 +202,35 @@ class _Group:
         left: Expr,
         part: Expr,
     ) -> None:
-        self._plan, self._k, self._heads, self._batch, self._rows, self._part = (
-            plan,
-            k,
-            heads,
-            batch,
-            rows,
-            part,
-        )
-        self._team, lane = divmod(k.thread, plan.team)
+        self._plan, self._k, self._heads = plan, k, heads
+        self._batch, self._rows, self._left, self._part = batch, rows, left, part
+        self._team = k.thread // plan.team
         self._spans = heads.spans(k, batch, rows)
-        vector = 16 // heads.order(self._spans[0].keys, -1).itemsize
-        run = min(vector, power_of_two_from(ceil_div(heads.depth, plan.team)))
-        self._depths = [
-            lane * run + x + i for x in range(0, heads.depth, run * plan.team) for i in range(run)
-        ]
-        self._columns = [left + lane * plan.columns + n for n in range(plan.columns)]
-        self._queries = [[heads.query(k, batch, row, depth) for depth in self._depths] for row in rows]
-        self.states = [Row(k, heads, [k.variable(0.0) for _ in self._columns], sharing=1) for _ in rows]
+        self._queries = self._start()
+
+    @abstractmethod
+    def _start(self) -> list[list[Expr]]:
+        """Declares the softmaxes, and returns this thread's share of the queries."""
+
+    @abstractmethod
+    def _turn(self, span: Span, start: Expr, count: int, where: Expr) -> Turn: ...
+
+    @abstractmethod
+    def _add(self, turn: Turn) -> None: ...
+
+    @abstractmethod
+    def _post(self, shares: int, post: Callable[[Operand, Operand, Expr, Expr], None]) -> None:
+        """Each share posts, by row and field, its peak, its total and its sums, where a condition holds."""
 
     def attend(self) -> None:
-        """The first keys may load before the mask can tell how many count. A few new ones load then too."""
-        k, plan, (span, *new) = self._k, self._plan, self._spans
-        is_short = bool(new) and is_fixed(new[0].length) and new[0].length <= plan.teams
-        last = self._turn(new[0], self._team, 1, self._part < 1) if is_short else None
+        """The first keys may load before the mask can tell how many count. A few new ones load then too.
+
+        Those go to the last teams, which are idle until the cache has filled.
+        """
+        k, plan, least, (span, *new) = self._k, self._plan, self.least_keys, self._spans
+        is_short = bool(new) and is_fixed(new[0].length) and new[0].length <= plan.teams * least
+        from_end = plan.teams - 1 - self._team
+        last = self._turn(new[0], from_end * least, least, self._part < 1) if is_short else None
         start, is_early = self._part * (plan.teams * plan.keys), bool(new) and k.capabilities.dependent_launch
         own = start + self._team * plan.keys
         first = self._turn(span, own, plan.keys, k.value(True)) if is_early else None
@@ -243,51 +238,87 @@ class _Group:
         k.prefetch(early)
         k.start_loads([span.first, span.end, *joined(self._queries), *early, *(last.loads if last else ())])
         if first:
-            with k.when(start + self._first_team() * plan.keys < span.end):
+            with k.when(start + self._together(self._team) * plan.keys < span.end):
                 self._add(first)
         done = plan.teams * plan.keys * plan.parts * is_early
         if not (is_fixed(span.length) and span.length <= done):
             self._sweep(span._replace(first=k.max(span.first, done)), plan.keys)
         if last:
-            is_mine = (self._part < 1) & (self._first_team() < new[0].length)
-            with k.when(is_mine):
+            with k.when((self._part < 1) & (self._together(from_end) * least < new[0].length)):
                 self._add(last)
         elif new:
-            self._sweep(new[0], 1)
+            self._sweep(new[0], least)
 
-    def _first_team(self) -> Expr:
-        """Of those that must stay together: a warp's, or where they meet at barriers, the group's."""
-        k = self._k
-        return k.thread // WARP * (WARP // self._plan.team) if k.capabilities.shuffle else k.value(0)
+    def _together(self, team: Expr) -> Expr:
+        """The first of the teams that must stay with it: a warp's, or where they meet at barriers, all."""
+        count = WARP // self._plan.team
+        return team // count * count if self._k.capabilities.shuffle else self._k.value(0)
 
     def _sweep(self, span: Span, count: int) -> None:
         k, plan = self._k, self._plan
         step = plan.teams * count * plan.parts
         first = span.first // count * count + self._part * (plan.teams * count)
-        turns = (span.end - first - self._first_team() * count + step - 1) // step
+        turns = (span.end - first - self._together(self._team) * count + step - 1) // step
         for turn in k.repeat(k.min(k.max(turns, 0), ceil_div(span.length, step))):
             start = first + turn * step + self._team * count
             own = self._turn(span, start, count, start < span.end)
             k.start_loads(own.loads)
             self._add(own)
 
-    def _turn(self, span: Span, start: Expr, count: int, where: Expr) -> _Turn:
+    def results(self, shares: int) -> Iterator[Merged]:
+        k, plan = self._k, self._plan
+        threads, width = plan.team * plan.teams, plan.width
+        shape = plan.rows, width + 2, shares
+        board, share = k.shared(np.float32, math.prod(shape)).buffer, k.thread // (threads // shares)
+
+        def place(row: Operand, field: Operand, share: Operand) -> Expr:
+            return k.ravel([k.value(x) for x in (row, field, share)], shape)
+
+        self._post(shares, lambda row, field, x, where: k.store(board, place(row, field, share), x, where))
+        k.barrier()
+        for first in range(0, plan.rows * width, threads):
+            item = k.thread + first
+            with k.when(item < plan.rows * width):
+                row, column = divmod(k.min(item, plan.rows * width - 1), width)
+                posted = [
+                    [k.load(board, place(row, x, n)) for x in (0, 1, column + 2)] for n in range(shares)
+                ]
+                yield Merged(row, column, merged(k, self._heads, posted))
+
+
+class _FmaGroup(Group):
+    least_keys = 1
+
+    def _start(self) -> list[list[Expr]]:
+        k, plan, heads, lane = self._k, self._plan, self._heads, self._k.thread % self._plan.team
+        vector = 16 // heads.order(self._spans[0].keys, -1).itemsize
+        run = min(vector, power_of_two_from(ceil_div(heads.depth, plan.team)))
+        self._depths = [
+            lane * run + x + i for x in range(0, heads.depth, run * plan.team) for i in range(run)
+        ]
+        self._columns = [self._left + lane * plan.columns + n for n in range(plan.columns)]
+        self._states = [
+            Row(k, heads, [k.variable(0.0) for _ in self._columns], sharing=1) for _ in self._rows
+        ]
+        return [[heads.query(k, self._batch, row, depth) for depth in self._depths] for row in self._rows]
+
+    def _turn(self, span: Span, start: Expr, count: int, where: Expr) -> Turn:
         k, heads, batch = self._k, self._heads, self._batch
         keys = [start + n for n in range(count)]
-        return _Turn(
+        return Turn(
             [where & span.counts(key) for key in keys],
             [[heads.key(k, span, batch, key, depth, where) for depth in self._depths] for key in keys],
             [[heads.value(k, span, batch, key, column, where) for key in keys] for column in self._columns],
             [[heads.slot(k, span, batch, row, key) for key in keys] for row in self._rows],
         )
 
-    def _add(self, turn: _Turn) -> None:
+    def _add(self, turn: Turn) -> None:
         k, team = self._k, self._plan.team
         partial = [_dot(query, key) for query in self._queries for key in turn.keys]
         dots = iter(combine_in_team(k, partial, operator.add, team))
         if team > 1 and not k.capabilities.shuffle:
             k.barrier()  # before the next turn posts its own
-        for state, slots in zip(self.states, turn.slots, strict=True):
+        for state, slots in zip(self._states, turn.slots, strict=True):
             logits = [
                 k.select(counts, self._heads.logit(k, slot, next(dots)), -math.inf)
                 for counts, slot in zip(turn.counts, slots, strict=True)
@@ -295,6 +326,31 @@ class _Group:
             powers = state.admit(logits)
             for variable, values in zip(state.sums, turn.values, strict=True):
                 variable.add(_dot(powers, values))
+
+    def _held(self) -> list[list[Expr]]:
+        return [[x.get() for x in (state.peak, state.total, *state.sums)] for state in self._states]
+
+    def _post(self, shares: int, post: Callable[[Operand, Operand, Expr, Expr], None]) -> None:
+        k, plan, held = self._k, self._plan, self._held()
+        stride, size = plan.team, plan.team * plan.teams // shares
+        while stride < size:
+            held = [merged(k, self._heads, [own, [k.shuffle(x, stride) for x in own]]) for own in held]
+            stride *= 2
+        member = k.thread % size
+        for row, (peak, total, *sums) in enumerate(held):
+            post(row, 0, peak, member < 1)
+            post(row, 1, total, member < 1)
+            for n, value in enumerate(sums):
+                post(row, member * plan.columns + n + 2, value, member < plan.team)
+
+    def results(self, shares: int) -> Iterator[Merged]:
+        k = self._k
+        if k.thread.high:
+            yield from super().results(shares)
+            return
+        for row, (peak, total, *sums) in enumerate(self._held()):
+            for n, x in enumerate(sums):
+                yield Merged(k.value(row), k.value(n), [peak, total, x])
 
 
 def _dot(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
