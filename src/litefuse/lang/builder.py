@@ -18,6 +18,7 @@ from litefuse.lang.capabilities import Capabilities
 from litefuse.lang.expr import Expr, Operand, Pool
 from litefuse.lang.ir import Buffer, Space
 from litefuse.lang.schedule import constant_loads, postorder, schedule
+from litefuse.lang.tensor_maps import TensorMap
 from litefuse.lang.types import INT_MAX, INTEGERS, Type
 
 
@@ -76,13 +77,19 @@ class Builder:
         self._names = itertools.count()
         self._shared_version = 0
         self._threads = self._groups = 1
+        self.cluster, self.tensor_maps = 1, list[TensorMap]()
         self._uses_subgroups = False
         self._bit_fields: dict[Expr, tuple[Expr, Expr, int, bool]] = {}
 
     def grid(self, threads: int, *groups: int) -> list[Expr]:
         """Set the launch size. Returns this group's coordinates, of which the last runs fastest."""
         self._threads, self._groups = threads, math.prod(groups)
-        return self.unravel(self.pool.symbol("group", Type.INDEX, 0, _last(self._groups)), groups)
+        return self.unravel(self.group, groups)
+
+    @property
+    def group(self) -> Expr:
+        """This group's number in the grid."""
+        return self.pool.symbol("group", Type.INDEX, 0, _last(self._groups))
 
     @property
     def thread(self) -> Expr:
@@ -118,6 +125,7 @@ class Builder:
         )
         kernel.subgroup_size = self.capabilities.subgroup_size if self._uses_subgroups else 1
         kernel.is_alone = self._spends_registers and hint(self._groups) <= self.capabilities.compute_units
+        kernel.cluster, kernel.tensor_maps = self.cluster, self.tensor_maps
         return kernel
 
     def fresh(self, prefix: str) -> str:
@@ -258,14 +266,14 @@ class Builder:
             yield self.value(0)
         elif _last(count) >= 0:
             counter = self.pool.symbol(self.fresh("i"), Type.INDEX, 0, max(1, _last(count)))
-            with self._inside(ir.Loop(counter, self.value(count), unroll)):
+            with self.inside(ir.Loop(counter, self.value(count), unroll)):
                 yield counter
 
     def repeat(self, count: Expr, unroll: int = 1) -> Iterator[Expr]:
         """As `range`, with a count of each thread's own."""
         counter = self.pool.symbol(self.fresh("i"), Type.INDEX, 0, max(1, count.high - 1))
         self.evaluate([count])
-        with self._inside(ir.Loop(counter, count, unroll)):
+        with self.inside(ir.Loop(counter, count, unroll)):
             yield counter
 
     @contextmanager
@@ -273,15 +281,28 @@ class Builder:
         if condition.is_true:
             yield
         else:
-            with self._inside(ir.When(condition)):
+            with self.inside(ir.When(condition)):
                 yield
 
     def barrier(self) -> None:
         self.emit(ir.Barrier())
         self._shared_version += 1
 
+    def forget_shared(self) -> None:
+        """Shared memory may have changed, so later loads aren't the earlier ones."""
+        self._shared_version += 1
+
+    def wait_for_earlier_kernels(self) -> None:
+        """Only for a kernel with roles: the scheduler then places neither this nor `start_next_kernel`."""
+        if self.capabilities.dependent_launch:
+            self.emit(ir.GridDependencyWait())
+
+    def start_next_kernel(self) -> None:
+        if self.capabilities.dependent_launch:
+            self.emit(ir.LaunchDependents())
+
     @contextmanager
-    def _inside(self, block: ir.Block) -> Iterator[None]:
+    def inside(self, block: ir.Block) -> Iterator[None]:
         self.emit(block)
         self._blocks.append(block.body)
         self._shared_version += 1

@@ -44,6 +44,8 @@ class Capabilities:
     warpgroup_mma: bool = False
     """Four warps together multiply tiles of 64 rows that lie in shared memory, while they do other work."""
     async_copy: bool = False
+    clusters: int = 0
+    """The most groups in a cluster. With any, it has all of `litefuse.lang.clusters`."""
     branches: bool = False
     """Kernels that don't depend on each other can run side by side."""
     dependent_launch: bool = False

@@ -12,6 +12,7 @@ import numpy as np
 
 from litefuse._support.numeric import widened
 from litefuse.lang.expr import Expr
+from litefuse.lang.tensor_maps import TensorMap
 from litefuse.lang.types import Type
 
 WARP = 32
@@ -285,12 +286,15 @@ class MatrixMultiplyAdd(Statement):
 
 
 class Lines(NamedTuple):
-    """fp16 lines of 16, 64 elements apart from `start` on. Chunks of 8 lie at their place xor line % 8."""
+    """32 bytes of each of some lines, from `start` on. They are swizzled as a tensor map's boxes are."""
 
     buffer: Buffer
     start: Expr
     transposed: bool = False
     """Of B: each of 16 whole lines holds one depth of 64 columns."""
+    line_bytes: int = 128
+    pitch: int = 8
+    """The lines from each run of 8 to the next."""
 
 
 @dataclass(eq=False)
@@ -370,7 +374,10 @@ class Kernel:
 
     is_alone: bool = False
     """Each group has a compute unit to itself, and should take the registers to keep its loads in flight."""
+    cluster: int = 1
+    """Each run of so many groups runs at the same time, and can reach each other's shared memory."""
+    tensor_maps: list[TensorMap] = field(default_factory=list)
 
     @property
     def has_grid_dependency_wait(self) -> bool:
-        return any(isinstance(statement, GridDependencyWait) for statement in self.body)
+        return any(isinstance(statement, GridDependencyWait) for statement in walk(self.body))

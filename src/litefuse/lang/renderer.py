@@ -97,7 +97,7 @@ class Renderer(ABC):
     def source(self) -> str:
         with self.braces(self.signature()):
             self.prologue()
-            self._block(self.kernel.body)
+            self.block(self.kernel.body)
         return "\n".join([*self._helpers.values(), *self._lines, ""])
 
     @abstractmethod
@@ -177,7 +177,7 @@ class Renderer(ABC):
 
     # Statements
 
-    def _block(self, body: list[ir.Statement]) -> None:
+    def block(self, body: list[ir.Statement]) -> None:
         outer = self._names
         self._names = dict(outer)
         for statement in body:
@@ -203,10 +203,10 @@ class Renderer(ABC):
                 self.unroll(unroll)
                 name = counter.value
                 with self.braces(f"for (int {name} = 0; {name} < {self.operand(count)}; ++{name})"):
-                    self._block(statement.body)
+                    self.block(statement.body)
             case ir.When(condition):
                 with self.braces(f"if ({self.text(condition)})"):
-                    self._block(statement.body)
+                    self.block(statement.body)
             case ir.Barrier():
                 self.line(self.BARRIER)
             case _:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any, TypeVar
 
-from litefuse.lang import ir
+from litefuse.lang import cluster_ir, ir
 from litefuse.lang.capabilities import Capabilities
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Space
@@ -72,7 +72,7 @@ def _is_there_early(buffer: ir.Buffer) -> bool:
 
 def schedule(body: list[ir.Statement], capabilities: Capabilities, threads: int) -> list[ir.Statement]:
     scheduled = _Scheduler(body, capabilities.vector_bytes).block(body, set())
-    if capabilities.dependent_launch:
+    if capabilities.dependent_launch and not any(type(x) is ir.GridDependencyWait for x in ir.walk(body)):
         first = next((i for i, statement in enumerate(scheduled) if _touches_tensors(statement)), 0)
         scheduled.insert(first, ir.GridDependencyWait())
         # Small kernels queue up several deep. Large ones would then crowd onto the units that are free first.
@@ -87,6 +87,8 @@ def _touches_tensors(outer: ir.Statement) -> bool:
             case ir.Load(lanes):
                 buffer = lanes[0].value.buffer
             case ir.Store(buffer) | ir.CopyAsync(source=buffer):
+                pass
+            case cluster_ir.BulkCopy(source=(buffer, _)) | cluster_ir.TensorCopy(tensor=buffer):
                 pass
             case _:
                 continue

@@ -38,6 +38,7 @@ def cuda_capabilities(
         or (compute_capability == (7, 5) and not WITHOUT_TENSOR_CORES.search(name)),
         float_mma=compute_capability in FAST_AT_TF32,
         warpgroup_mma=compute_capability == (9, 0),
+        clusters=16 if compute_capability == (9, 0) else 0,
         branches=True,
         async_copy=compute_capability >= (8, 0),
         dependent_launch=overlaps,

@@ -13,7 +13,7 @@ from litefuse.ir.sizes import hint
 from litefuse.lang import Kernel
 from litefuse.lang.renderer import ENTRY
 
-DEFAULT_SHARED_BYTES = 48 << 10
+DEFAULT_SHARED_BYTES, PORTABLE_CLUSTER = 48 << 10, 8
 """A kernel has to ask for more."""
 CARVEOUTS = {16 << 10: 7, 32 << 10: 14, 64 << 10: 25}
 """The percentage that asks Hopper for so much shared memory. The rest of a multiprocessor's is its cache.
@@ -42,6 +42,10 @@ class CudaFunction(Function):
         self.source, self.handle = source, check(cu.cuModuleGetFunction(module, ENTRY.encode()))
         self.threads, self.shared_bytes = kernel.threads, shared_layout(kernel)[-1]
         self.may_start_early = kernel.has_grid_dependency_wait
+        self.tensor_maps, self.tensors = kernel.tensor_maps, len(kernel.parameters)
+        if kernel.cluster > PORTABLE_CLUSTER:
+            larger = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            check(cu.cuFuncSetAttribute(self.handle, larger, 1))
         if self.shared_bytes > DEFAULT_SHARED_BYTES:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(cu.cuFuncSetAttribute(self.handle, limit, self.shared_bytes))

@@ -12,6 +12,7 @@ from litefuse._support.numeric import ceil_div
 from litefuse.backends.cuda.driver import check, cu, entered
 from litefuse.backends.cuda.functions import CudaFunction
 from litefuse.backends.cuda.memory import address_of, on_drop
+from litefuse.backends.cuda.tensor_maps import MapArguments
 from litefuse.backends.interface import Binding, Command, Copy, Recording
 from litefuse.backends.mover import MOST_BYTES, THREADS, VECTOR_BYTES
 
@@ -26,14 +27,21 @@ class _Node:
         self.function, self.skipped, count = function, skipped, len(arguments)
         self.handle: Any = None
         # The values, and then pointers to them. An int's bytes are the first four of its eight.
-        self.arguments = (ctypes.c_int64 * (2 * count))(*arguments)
+        self._count, self._maps = count, MapArguments(function.tensor_maps, function.tensors)
+        self.arguments = (ctypes.c_int64 * (2 * count + len(self._maps.pointers)))(*arguments)
         start = ctypes.addressof(self.arguments)
-        self.arguments[count:] = [*range(start, start + 8 * count, 8)]
+        self.arguments[count:] = [*range(start, start + 8 * count, 8), *self._maps.pointers]
         self.parameters = parameters = cu.CUDA_KERNEL_NODE_PARAMS()
         parameters.func, parameters.sharedMemBytes = function.handle, function.shared_bytes
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = groups, 1, 1
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = function.threads, 1, 1
         parameters.kernelParams = start + 8 * count
+
+    def current(self) -> Any:
+        """Its parameters, with tensor maps for the present addresses."""
+        if self._maps.pointers:
+            self._maps.encode(self.arguments[: self._count])
+        return self.parameters
 
 
 class Graph(Recording):
@@ -71,7 +79,7 @@ class Graph(Recording):
     def _add(self, node: _Node, after: list[_Node]) -> None:
         handles = [other.handle for other in after]
         complete = [] if node.function.may_start_early else handles
-        node.handle = check(cu.cuGraphAddKernelNode(self._graph, complete, len(complete), node.parameters))
+        node.handle = check(cu.cuGraphAddKernelNode(self._graph, complete, len(complete), node.current()))
         if handles and not complete:
             # It starts when those before launch their dependents, and itself waits for their results.
             edge, count = cu.CUgraphEdgeData(), len(handles)
@@ -90,7 +98,7 @@ class Graph(Recording):
         """It needs the context current. Earlier launches keep the arguments that they had."""
         if self._changed:
             for node in self._changed:
-                check(cu.cuGraphExecKernelNodeSetParams(self._executable, node.handle, node.parameters))
+                check(cu.cuGraphExecKernelNodeSetParams(self._executable, node.handle, node.current()))
             self._changed.clear()
         check(cu.cuGraphLaunch(self._executable, stream))
 

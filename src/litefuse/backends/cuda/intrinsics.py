@@ -30,15 +30,21 @@ def _load_matrices(name: str, modifier: str) -> str:
 }}"""
 
 
-def _describe(name: str, leading_bytes: int) -> str:
-    """A wgmma descriptor: swizzled by 128 bytes, with 1024 bytes from each 8 lines to the next.
+def describe_lines(line_bytes: int, pitch: int, transposed: bool) -> tuple[str, str]:
+    """The name and definition of what makes a wgmma descriptor.
 
     The chunks of 16 bytes are added last, so that a batch's descriptors take one addition each.
     """
-    return f"""{INLINE} unsigned long long {name}(const void* start, int chunks) {{
-  uint low = (((uint)__cvta_generic_to_shared(start) & 0x3ffff) >> 4) + ({leading_bytes << 12:#x} + chunks);
-  return 0x4000004000000000ull | low;
-}}"""
+    name = f"describe_{'transposed' if transposed else 'lines'}_{line_bytes}_{pitch}"
+    leading = (64 if transposed else 1) << 16
+    high = {128: 1, 64: 2, 32: 3}[line_bytes] << 30 | line_bytes * pitch // 16
+    return (
+        name,
+        f"""{INLINE} unsigned long long {name}(const void* start, int chunks) {{
+  uint low = (((uint)__cvta_generic_to_shared(start) & 0x3ffff) >> 4) + ({leading:#x} + chunks);
+  return {high << 32:#x}ull | low;
+}}""",
+    )
 
 
 HELPERS = {
@@ -145,9 +151,6 @@ HELPERS = {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%0, %1, %2, %3}}, [%4];"
       : "=f"(a), "=f"(b), "=f"(c), "=f"(d) : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
 }}""",
-    "describe_lines": _describe("describe_lines", 16),
-    # With up to 64 columns the leading stride doesn't count.
-    "describe_transposed": _describe("describe_transposed", 1024),
     "copy_async": f"""{INLINE} void copy_async(void* target, const void* source, bool wanted) {{
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
       :: "r"((uint)__cvta_generic_to_shared(target)), "l"(source), "r"(wanted ? 16 : 0) : "memory");

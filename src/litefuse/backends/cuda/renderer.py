@@ -9,8 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from litefuse._support.numeric import round_up
-from litefuse.backends.cuda.intrinsics import HELPERS, WORDS, global_load, warpgroup_mma
-from litefuse.lang import ir
+from litefuse.backends.cuda.cluster_instructions import TENSOR_MAP, ClusterInstructions
+from litefuse.backends.cuda.intrinsics import HELPERS, WORDS, describe_lines, global_load, warpgroup_mma
+from litefuse.lang import cluster_ir, ir
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Space
 from litefuse.lang.renderer import ENTRY, Renderer
@@ -41,7 +42,8 @@ def shared_layout(kernel: ir.Kernel) -> list[int]:
     """The offset of each shared buffer in the group's memory, and then its whole size."""
     offsets = [0]
     for buffer in kernel.shared:
-        offsets[-1] = round_up(offsets[-1], SHARED_ALIGNMENT if buffer.dtype == np.float16 else 128)
+        may_be_swizzled = buffer.dtype == np.float16 or (kernel.tensor_maps and buffer.nbytes >= 1024)
+        offsets[-1] = round_up(offsets[-1], SHARED_ALIGNMENT if may_be_swizzled else 128)
         offsets.append(offsets[-1] + buffer.nbytes)
     return offsets
 
@@ -69,9 +71,20 @@ class CudaRenderer(Renderer):
             for buffer in self.kernel.parameters
         )
         parameters += "".join(f", int u{i}" for i in range(len(self.kernel.uniforms)))
+        for number in range(len(self.kernel.tensor_maps)):
+            parameters += f", const __grid_constant__ {self.helper('TensorMap', TENSOR_MAP)} map{number}"
         # Without a count of groups the assembler saves registers, and lets loads wait for earlier MMAs.
-        bounds = f"{self.kernel.threads}, 1" if self.kernel.is_alone else self.kernel.threads
-        return f'extern "C" __global__ void __launch_bounds__({bounds}) {ENTRY}({parameters})'
+        bounds = (
+            f"{self.kernel.threads}, 1"
+            if self.kernel.is_alone or self._moves_registers
+            else self.kernel.threads
+        )
+        cluster = f"__cluster_dims__({self.kernel.cluster}, 1, 1) " * (self.kernel.cluster > 1)
+        return f'extern "C" __global__ void {cluster}__launch_bounds__({bounds}) {ENTRY}({parameters})'
+
+    @property
+    def _moves_registers(self) -> bool:
+        return any(isinstance(x, cluster_ir.Role) and x.registers for x in self.kernel.body)
 
     def prologue(self) -> None:
         if self.kernel.shared:
@@ -81,6 +94,7 @@ class CudaRenderer(Renderer):
             element = ELEMENTS[buffer.dtype.name]
             self.line(f"{element}* {buffer.name} = ({element}*)(memory + {offset});")
         self.line("const int thread_id = threadIdx.x, group_id = blockIdx.x;")
+        ClusterInstructions(self).prologue()
 
     def function(self, name: str, type: Type) -> str:
         name = super().function(name, type)
@@ -197,8 +211,9 @@ class CudaRenderer(Renderer):
     def _warpgroup_operand(self, operand: ir.Lines | list[Expr]) -> str:
         if isinstance(operand, ir.Lines):
             base, offset = operand.start.split_offset()
-            function = self.helper("describe_transposed" if operand.transposed else "describe_lines")
-            return f"{function}({self._address(operand.buffer, base)}, {offset // 8})"
+            function = self.helper(*describe_lines(operand.line_bytes, operand.pitch, operand.transposed))
+            chunks = offset * operand.buffer.dtype.itemsize // 16
+            return f"{function}({self._address(operand.buffer, base)}, {chunks})"
         return ", ".join(map(self.text, operand))
 
     def instruction(self, statement: ir.Statement) -> None:
@@ -248,5 +263,7 @@ class CudaRenderer(Renderer):
                 if any(isinstance(other, ir.WarpgroupMma) for other in ir.walk(self.kernel.body)):
                     # Those MMAs read shared memory by another route than it was written.
                     self.line('asm volatile("fence.proxy.async.shared::cta;" ::: "memory");')
+            case cluster_ir.Concurrent():
+                ClusterInstructions(self).print(statement)
             case _:
                 super().instruction(statement)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from litefuse.ir import Check, Handle, Origin, TensorType, VariableTensor
-from litefuse.lang import Expr, Type, ir
+from litefuse.lang import Expr, Type, cluster_ir, ir, tensor_maps
 from litefuse.lang.expr import Pool
 from litefuse.runtime.executable import Executable, Outline, Rewrite, Segment
 from litefuse.runtime.plan import Home, Launch, Plan, Region, Result, Weight
@@ -23,6 +23,7 @@ _CLASSES: dict[str, Any] = {
     for each in (
         *(Executable, Outline, Rewrite, Segment, Home, Launch, Plan, Region, Result, Weight),
         *(Check, Handle, Origin, TensorType, VariableTensor, Type, *vars(ir).values()),
+        *(*vars(cluster_ir).values(), *vars(tensor_maps).values()),
     )
     if isinstance(each, type) and each.__module__.startswith("litefuse.") and each not in (Expr, ir.Kernel)
 }

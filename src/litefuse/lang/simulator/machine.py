@@ -8,29 +8,14 @@ from litefuse._support.numeric import Array
 from litefuse.lang import ir
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import WARP, Buffer, Space
+from litefuse.lang.simulator.boxes import swizzled
 from litefuse.lang.simulator.matrices import Matrices
 from litefuse.lang.simulator.memory import SEVERAL, Fault, KernelArgument, SharedArray, addresses
 from litefuse.lang.simulator.values import DTYPES, compute
 from litefuse.lang.types import Type
 
-THREADS_AT_ONCE = 1 << 15
 
-
-def simulate(
-    kernel: ir.Kernel,
-    arguments: Sequence[KernelArgument],
-    groups: int | None = None,
-    uniforms: Sequence[int] = (),
-) -> None:
-    """Run a kernel on one tensor for each parameter. Raises Fault at the first undefined step."""
-    tensors = dict(zip(kernel.parameters, arguments, strict=True))
-    count, step = kernel.groups if groups is None else groups, max(1, THREADS_AT_ONCE // kernel.threads)
-    with np.errstate(all="ignore"):
-        for first in range(0, count, step):
-            _Machine(kernel, tensors, range(first, min(first + step, count)), uniforms).run(kernel.body)
-
-
-class _Machine:
+class Machine:
     """Some groups of one launch, in lockstep. `active` marks the threads that control flow lets run."""
 
     def __init__(
@@ -49,7 +34,9 @@ class _Machine:
         self._active = np.ones(len(thread), bool)
         self._copies: list[list[tuple[SharedArray, Array, Array, Array]]] = [[]]
         self._mmas: list[tuple[ir.WarpgroupMma, list[list[Callable[[], Array]]]]] = []
-        self._awaited = not any(isinstance(statement, ir.GridDependencyWait) for statement in kernel.body)
+        self._awaited = not any(
+            isinstance(statement, ir.GridDependencyWait) for statement in ir.walk(kernel.body)
+        )
 
     def run(self, body: list[ir.Statement]) -> None:
         outer = self._named
@@ -128,9 +115,7 @@ class _Machine:
             case ir.CommitCopies():
                 self._copies.append([])
             case ir.AsyncCopyWait(pending):
-                while len(self._copies) > pending + 1:
-                    for array, at, threads, values in self._copies.pop(0):
-                        array.write(at, threads, values)
+                self._finish_copies(pending)
             case _:
                 raise NotImplementedError(type(statement).__name__)
 
@@ -197,6 +182,11 @@ class _Machine:
         array.write(at, threads, None)
         self._copies[-1].append((array, at, threads, values))
 
+    def _finish_copies(self, pending: int) -> None:
+        while len(self._copies) > pending + 1:
+            for array, at, threads, values in self._copies.pop(0):
+                array.write(at, threads, values)
+
     def _load_matrices(self, load: ir.LoadMatrices) -> None:
         self._together(WARP, "matrix load")
         width = 16 // load.buffer.dtype.itemsize
@@ -215,15 +205,25 @@ class _Machine:
             words = np.stack([self._each(x).reshape(-1, 8, 4) for x in operand]).reshape(2, 2, -1, 8, 4)
             held = words.transpose(2, 1, 3, 0, 4).reshape(-1, lines, 8)
             return lambda: np.ascontiguousarray(held).view(np.float16).astype(np.float32)
-        (buffer, start, transposed), leaders = operand, slice(None, None, 4 * WARP)
-        across, down, slack = (1, 64, 64 - lines) if transposed else (64, 1, 48)
-        offsets = np.arange(lines)[:, None] * across + np.arange(16) * down
-        plain = self._each(start)[leaders, None, None] + offsets
-        if plain.min() < 0 or plain.max() >= buffer.size or (plain[:, 0, 0] % 512 > slack).any():
+        buffer, leaders = operand.buffer, slice(None, None, 4 * WARP)
+        size, line = buffer.dtype.itemsize, np.arange(lines)[:, None]
+        width, depths = operand.line_bytes // size, np.arange(32 // size)
+        starts = self._each(operand.start)[leaders, None, None]
+        if operand.transposed:
+            plain, is_aligned = starts + line + depths * 64, starts % 512 <= 64 - lines
+        else:
+            plain = starts + (line // 8 * operand.pitch + line % 8) * width + depths
+            is_aligned = starts % len(depths) == 0
+        if plain.min() < 0 or plain.max() >= buffer.size or not is_aligned.all():
             raise Fault(f"an operand in {buffer.name} is out of range or misaligned")
-        at = (plain ^ (plain // 64 % 8 * 8)) + self._slot[leaders, None, None] * buffer.size
+        at = swizzled(plain, size, operand.line_bytes) + self._slot[leaders, None, None] * buffer.size
+        read = self._read_lines(buffer, at)
+        return lambda: read().astype(np.float32)
+
+    def _read_lines(self, buffer: Buffer, at: Array) -> Callable[[], Array]:
+        """Start reading each warpgroup's elements. The result ends that, and gives them."""
         self._shared[buffer].read(at, np.full_like(at, SEVERAL))
-        return lambda: self._shared[buffer].read(at, np.full_like(at, SEVERAL)).astype(np.float32)
+        return lambda: self._shared[buffer].read(at, np.full_like(at, SEVERAL))
 
     def _finish_mmas(self, mma: ir.WarpgroupMma, mmas: list[list[Callable[[], Array]]]) -> None:
         """The operands are read once more as the batch ends, so that a write in between shows."""
