@@ -1,5 +1,7 @@
 """How quantised models are read and planned. Their answers are tested with the operator cases."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -37,10 +39,10 @@ def model_of(build, dtype=None):
     return g.finish(*(convert(g, build, dtype) if dtype else [build(g)]))
 
 
-def plan_of(model, fp16):
+def plan_of(model, fp16, **changes):
     graph = lower(module_of(read_model(model)))
     rewrite(graph)
-    return build_plan(graph, cuda_capabilities((9, 0)), fp16)
+    return build_plan(graph, replace(cuda_capabilities((9, 0)), **changes), fp16)
 
 
 def mobile_network(g):
@@ -66,9 +68,10 @@ def families(plan):
 @pytest.mark.parametrize(
     ("build", "dtype"), [(mobile_network, np.int8), (mobile_network, np.uint8), (attention_scores, np.int8)]
 )
-def test_bytes_get_the_kernels_of_fp16(build, dtype, fp16):
-    plan = plan_of(model_of(build, dtype), fp16)
-    assert families(plan) == families(plan_of(model_of(build), fp16=True))
+@pytest.mark.parametrize("has_integers", [False, True])
+def test_bytes_get_the_kernels_of_fp16(build, dtype, fp16, has_integers):
+    plan = plan_of(model_of(build, dtype), fp16, integer_dot=has_integers, integer_mma=has_integers)
+    assert [x.replace("Integer", "") for x in families(plan)] == families(plan_of(model_of(build), fp16=True))
     assert any("Mma" in family for family in families(plan))
     stored = {
         region.dtype
@@ -76,7 +79,7 @@ def test_bytes_get_the_kernels_of_fp16(build, dtype, fp16):
         for region in launch.bindings
         if region.home is not Home.WEIGHT
     }
-    assert stored <= {np.dtype(dtype), np.dtype(np.float16)}
+    assert stored <= {np.dtype(dtype), np.dtype(np.uint8 if has_integers else np.float16)}
 
 
 def test_int16_never_passes_through_fp16():

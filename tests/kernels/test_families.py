@@ -11,6 +11,7 @@ from litefuse.compiler import registry
 from litefuse.lang import Capabilities
 from tests.support.case import Case
 from tests.support.forcing import FAMILIES, ForcedDevice
+from tests.support.integer_layers import INTEGER_FAMILIES
 from tests.support.layers import dense, layer_norm
 from tests.support.targets import (
     Target,
@@ -140,7 +141,7 @@ def test_every_family_of_the_product_is_forced():
         for family in families
         if family.__module__.startswith("litefuse.kernels")
     }
-    forced = {family.name for family in FAMILIES}
+    forced = {family.name for family in (*FAMILIES, *INTEGER_FAMILIES)}
     assert registered - WITHOUT_A_CHOICE == forced, "list its cases in tests/support/forcing.py"
 
 

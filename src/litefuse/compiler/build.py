@@ -43,7 +43,7 @@ class _Chosen(NamedTuple):
 def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[FusedOp], TensorTable]:
     """The graph's tasks, in the order that they run in, and the tensors that they share."""
     compute_every_result(graph)
-    tensors = TensorTable(graph, fp16)
+    tensors = TensorTable(graph, fp16, keeps_bytes=capabilities.prefers_bytes)
     groups = group_nodes(graph, capabilities, state_updates(graph))
     stored = {leaf for group in groups for leaf in group.leaves} | set(map(unshaped, _lasting(graph)))
     order = {node: position for position, node in enumerate(graph.in_order())}

@@ -13,6 +13,7 @@ import numpy as np
 from litefuse.ir import Op
 from litefuse.ir.ops.movement import Slice
 from litefuse.ir.sizes.size import Size, key_of
+from litefuse.kernels.byte_memory import ByteMemory
 from litefuse.kernels.candidate import FusionPattern, Task
 from litefuse.kernels.epilogue import Epilogue
 from litefuse.kernels.views import Computed, Memory, Reshaped, View
@@ -83,7 +84,8 @@ class _Walk:
             return kind, *map(self.key, thing)
         if isinstance(thing, Memory):
             number = self.memories.setdefault(thing, len(self.memories))
-            return kind, number, self.key(thing.shape), thing.dtype.str, thing.contents is None
+            zero = thing.zero if isinstance(thing, ByteMemory) else None
+            return kind, number, self.key(thing.shape), thing.dtype.str, thing.contents is None, zero
         if kind is Task:
             return self.key([getattr(thing, x) for x in _fields(Task) if x not in ("capabilities", "notes")])
         if kind in (bool, float, complex, range, bytes):

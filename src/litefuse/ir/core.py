@@ -62,6 +62,8 @@ class Value:
     producer: Node | None = field(default=None, repr=False)
     readers: dict[Node, None] = field(default_factory=dict, repr=False)
     """An ordered set."""
+    byte_zero: int | None = None
+    """Of quantised values that a byte can hold: what to add to them for that. It is from 0 to 255."""
 
     @property
     def size(self) -> int:
@@ -177,6 +179,8 @@ class Graph:
         new.name = new.name or old.name
         if old.storage is not Storage.AUTO:
             new.storage = old.storage
+        if new.byte_zero is None:
+            new.byte_zero = old.byte_zero
         uses = self._uses or _Uses(self)
         for reader in old.readers:
             if reader not in uses.inputs:

@@ -28,6 +28,7 @@ def repeated(graph: Graph, outputs: Sequence[Value], item: Value, batch: Value) 
             graph.origins = node.origins
             made = widened[node.output] = graph.apply(op, *(widened.get(x, x) for x in node.inputs))
             made.name, made.storage = node.output.name, node.output.storage
+            made.byte_zero = node.output.byte_zero
     graph.origins = origins
     require(all(x in widened for x in outputs), "an output doesn't depend on the input")
     return [widened[x] for x in outputs]

@@ -108,8 +108,17 @@ ON_VULKAN: dict[str, tuple[float, ...]] = {
 }  # fmt: skip
 """The same through Vulkan, where no kernel starts early. Those that weren't timed get the usual ratio."""
 FITTED = {"cuda": WEIGHTS, "vulkan": ON_VULKAN}
+TWINS = {
+    "direct integer mma": "direct mma",
+    "staged integer mma": "staged mma",
+    "integer warpgroup mma": "warpgroup mma",
+    "direct dot": "direct fma",
+    "staged dot": "staged fma",
+}
+"""Families that run another's instructions on other operands, and share its weights."""
 
 
 def microseconds(family: str, work: Work, capabilities: Capabilities) -> float:
-    running: float = sum(map(operator.mul, FITTED[capabilities.timed_on][family], terms(work, capabilities)))
+    weights = FITTED[capabilities.timed_on][TWINS.get(family, family)]
+    running: float = sum(map(operator.mul, weights, terms(work, capabilities)))
     return capabilities.launch_microseconds + running

@@ -361,16 +361,19 @@ class Builder:
         return self.pool.make("call", Type.HALF2, (pair,), "high_twice" if index.offset % 2 else "low_twice")
 
     def mma(self, sums: Sequence[Variable], a: Sequence[Expr], b: Sequence[Expr]) -> None:
-        are_floats = a[0].type is Type.F32
-        assert self.capabilities.float_mma if are_floats else self.capabilities.fragments
-        kind = ir.FloatMma if are_floats else ir.Mma
+        kind, is_possible = {
+            Type.HALF2: (ir.Mma, self.capabilities.fragments),
+            Type.F32: (ir.FloatMma, self.capabilities.float_mma),
+            Type.U32: (ir.IntegerMma, self.capabilities.integer_mma),
+        }[a[0].type]
+        assert is_possible
         self.emit_for_subgroup(kind([x.name for x in sums], list(a), list(b)))
 
     def load_matrices(self, shared: Shared, index: Expr, transposed: bool = False) -> list[Expr]:
         assert self.capabilities.fragments
         if not self.capabilities.ldmatrix:
             return self._load_words(shared.buffer, index, transposed)
-        type = Type.HALF2 if shared.buffer.dtype == np.float16 else Type.F32
+        type = Type.HALF2 if shared.buffer.dtype == np.float16 else shared.buffer.register_type
         results = [self.pool.symbol(self.fresh("m"), type) for _ in range(4)]
         self.emit(ir.LoadMatrices(results, shared.buffer, index, transposed))
         return results
@@ -429,10 +432,12 @@ class Builder:
         adds: bool = True,
     ) -> None:
         assert self.capabilities.warpgroup_mma
-        self.emit(ir.WarpgroupMma([variable.name for variable in sums], list(mmas), adds))
+        kind = ir.IntegerWarpgroupMma if sums[0].type is Type.I32 else ir.WarpgroupMma
+        self.emit(kind([variable.name for variable in sums], list(mmas), adds))
 
     def warpgroup_wait(self, pending: int, sums: Sequence[Variable]) -> None:
-        self.emit(ir.WarpgroupWait(pending, [variable.name for variable in sums]))
+        are_integers = any(variable.type is Type.I32 for variable in sums)
+        self.emit(ir.WarpgroupWait(pending, [variable.name for variable in sums], are_integers))
 
     def vote(self, condition: Expr) -> Expr:
         assert self.capabilities.warpgroup_mma
@@ -442,19 +447,28 @@ class Builder:
 
     def can_copy(self, shared: Shared, values: Sequence[Expr]) -> bool:
         """Whether `stage` would move these values without passing them through registers."""
+        loads = _as_loaded(values)
         return (
             self.capabilities.async_copy
             and len(values) * shared.buffer.dtype.itemsize == 16
-            and are_neighbours(values)
-            and values[0].value.buffer.dtype == shared.buffer.dtype
+            and are_neighbours(loads)
+            and (loads[0].type is Type.BYTE4 or loads[0].value.buffer.dtype == shared.buffer.dtype)
         )
 
     def stage(self, shared: Shared, index: Expr, values: Sequence[Expr]) -> None:
         """Put values side by side into shared memory, where they are sure to be after `wait_for_copies`."""
-        target, first = shared.buffer, values[0]
+        target, first = shared.buffer, _as_loaded(values)[0]
         if self.can_copy(shared, values):
             source, (start, where) = first.value.buffer, first.args
-            self.emit(ir.CopyAsync(target, index, source, start, len(values), where))
+            count = len(values) * ir.elements(first)
+            if values[0].op != "select":
+                self.emit(ir.CopyAsync(target, index, source, start, count, where))
+                return
+            with self.when(where):
+                self.emit(ir.CopyAsync(target, index, source, start, count, self.pool.true))
+            with self.when(~where):
+                for lane, value in enumerate(values):
+                    shared[index + lane] = value.args[2]
         elif target.dtype == np.float16 and self.capabilities.mma:
             for lane in range(0, len(values), 2):
                 shared[index + lane] = self.half2(values[lane], values[lane + 1])
@@ -476,16 +490,34 @@ def _last(count: int) -> int:
     return int(min(bounds(count)[1], INT_MAX)) - 1
 
 
+def _as_loaded(values: Sequence[Expr]) -> Sequence[Expr]:
+    """The loads under words of bytes, which may have other words where they are switched off."""
+
+    def loaded(value: Expr) -> Expr:
+        word = value.args[1] if value.op == "select" else value
+        if not (word.op == "cast" and word.args[0].type is Type.BYTE4):
+            return value
+        is_filled = word is not value and value.args[0] is word.args[0].args[1]
+        return (
+            word.args[0]
+            if is_filled == (values[0].op == "select") and (word is value or is_filled)
+            else value
+        )
+
+    return list(map(loaded, values)) if values[0].type is Type.U32 else values
+
+
 def are_neighbours(values: Sequence[Expr]) -> bool:
     """Whether these are plain loads of one aligned run of memory, under one condition."""
     first = values[0]
-    if first.op != "load" or first.args[0].alignment % len(values):
+    span = ir.elements(first)
+    if first.op != "load" or first.args[0].alignment % (span * len(values)):
         return False
     start, where = first.args
     for lane, value in enumerate(values):
         if value.op != "load" or value.value != first.value:
             return False
         index, condition = value.args
-        if index.base is not start.base or index.offset != start.offset + lane or condition is not where:
+        if index is not start + lane * span or condition is not where:
             return False
     return True

@@ -41,6 +41,10 @@ class Capabilities:
     """One instruction loads a warp's operands of `Mma` from shared memory."""
     float_mma: bool = False
     """Tensor cores multiply floats too, nearly as accurately as multiply-adds, and faster."""
+    integer_dot: bool = False
+    """One instruction adds the products of four bytes to an int32: see `litefuse.lang.packed_bytes`."""
+    integer_mma: bool = False
+    """It has that, and its tensor cores multiply bytes too, as `ir.IntegerMma` has it."""
     warpgroup_mma: bool = False
     """Four warps together multiply tiles of 64 rows that lie in shared memory, while they do other work."""
     async_copy: bool = False
@@ -64,6 +68,11 @@ class Capabilities:
     def fragments(self) -> bool:
         """Whether tensor cores take their operands from registers, as `ir.Mma` lays them out."""
         return self.mma and self.matrix is None
+
+    @property
+    def prefers_bytes(self) -> bool:
+        """Whether 8-bit layers are fastest in integers. Tensor cores in fp16 beat dot products."""
+        return self.integer_mma or (self.integer_dot and not self.mma)
 
     def holds(self, dtype: DType) -> bool:
         """Whether kernels can compute on tensors of this type."""

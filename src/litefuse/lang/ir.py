@@ -66,7 +66,7 @@ class Source(NamedTuple):
 
 def elements(value: Expr) -> int:
     """How many of a buffer's elements one register of this value's type covers."""
-    return 2 if value.type is Type.HALF2 else 1
+    return 2 if value.type is Type.HALF2 else 4 if value.type is Type.BYTE4 else 1
 
 
 @dataclass(eq=False)
@@ -209,11 +209,15 @@ class FloatMma(Mma):
     """
 
 
+class IntegerMma(Mma):
+    """The same into int32, with four bytes in a uint32 for each pair of fp16 values. Only B's have signs."""
+
+
 @dataclass(eq=False)
 class LoadMatrices(Statement):
     """A warp reads four matrices of 8 rows of 16 bytes from shared memory, as PTX's ldmatrix.
 
-    Lane 8i + r gives the index of row r of matrix i, and every lane gets the float or the pair of fp16 values
+    Lane 8i + r gives the index of row r of matrix i, and every lane gets the register's worth
     at word lane % 4 of row lane // 4 of each.
     """
 
@@ -315,17 +319,22 @@ class WarpgroupMma(Statement):
             yield from [a.start, b.start] if isinstance(a, Lines) else [*a, b.start]
 
 
+class IntegerWarpgroupMma(WarpgroupMma):
+    """The same with the operands and the sums of `IntegerMma`. Both are lines, in buffers of any type."""
+
+
 @dataclass(eq=False)
 class WarpgroupWait(Statement):
     """Wait until at most `pending` batches of warpgroup MMAs are under way."""
 
     pending: int
     sums: list[str]
+    are_integers: bool = False
 
 
 @dataclass(eq=False)
 class CopyAsync(Statement):
-    """Start copying `count` elements into shared memory; zeros where the condition fails."""
+    """Start copying `count` of the source's elements into shared memory; zeros where the condition fails."""
 
     target: Buffer
     target_index: Expr

@@ -26,11 +26,25 @@ def select(condition: Expr, a: Operand, b: Operand) -> Expr:
         return a if condition.value == 1 else b
     if a is b:
         return a
-    if a.op == "load" and b is b.pool.constant(0, b.type):
-        loaded = a.args[1]
-        if condition is loaded or {*_conjuncts(condition)} <= {*_conjuncts(loaded)}:
-            return a  # a load that is switched off gives zero already
+    if a.op in ("load", "cast", "sub") and b is b.pool.constant(0, b.type):
+        if _is_zero_unless(a, condition):
+            return a
+        if (
+            a.op == "sub"
+            and a.args[1].is_constant
+            and a.args[0].op == "cast"
+            and _is_zero_unless(a.args[0], condition)
+        ):
+            return a.args[0] - select(condition, a.args[1], b)  # neighbours then share one choice
     return a.pool.make("select", a.type, (condition, a, b), None, min(a.low, b.low), max(a.high, b.high))
+
+
+def _is_zero_unless(value: Expr, condition: Expr) -> bool:
+    """A load that is switched off gives zero already."""
+    load = value.args[0] if value.op == "cast" and value.type is not INDEX else value
+    if load.op != "load":
+        return False
+    return condition is load.args[1] or {*_conjuncts(condition)} <= {*_conjuncts(load.args[1])}
 
 
 def extreme(op: str, a: Expr, b: Operand) -> Expr:

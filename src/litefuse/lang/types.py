@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 INT_MIN, INT_MAX = -(2**31), 2**31 - 1
+_DTYPES = {"index": "int32", "half2": "uint32", "byte4": "uint32"}
 
 
 class Type(enum.Enum):
@@ -23,11 +24,13 @@ class Type(enum.Enum):
     """A pair of floats. It is only made, taken apart, selected and moved."""
     HALF2 = "half2"
     """Two fp16 values in one register, as tensor cores take them."""
+    BYTE4 = "byte4"
+    """Four neighbouring bytes of memory. It is only loaded, and cast to uint32."""
 
     __hash__ = object.__hash__  # an enum's own is written in Python, and every expression's key holds a type
 
     def __init__(self, name: str) -> None:
-        self.dtype: np.dtype[Any] = np.dtype({"index": "int32", "half2": "uint32"}.get(name, name))
+        self.dtype: np.dtype[Any] = np.dtype(_DTYPES.get(name, name))
 
 
 INDEX, BOOL = Type.INDEX, Type.BOOL

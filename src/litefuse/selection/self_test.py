@@ -15,12 +15,13 @@ from litefuse.ir.evaluate import evaluate
 from litefuse.ir.ops.attention import Attention
 from litefuse.ir.ops.dequantize import Dequantize, Integers
 from litefuse.ir.ops.detection import Suppress, SuppressByQueue
-from litefuse.ir.ops.elementwise import GELU, MUL, RELU, TANH, Elementwise
+from litefuse.ir.ops.elementwise import GELU, MUL, RELU, TANH, Elementwise, cast_to
 from litefuse.ir.ops.frames import CropFrame, ResizeFrame, ResizeFrameExactly
 from litefuse.ir.ops.indexed import UpdateSlice
-from litefuse.ir.ops.linear import Conv, Depthwise
+from litefuse.ir.ops.linear import ByteOperands, Conv, Depthwise
 from litefuse.ir.ops.movement import Concat
 from litefuse.ir.ops.ordering import SortBlocks
+from litefuse.ir.ops.quantized import Centre
 from litefuse.ir.ops.recurrent import Lstm
 from litefuse.ir.ops.rows import LayerNorm, Reduce, Softmax
 from litefuse.ir.ops.state import StateWrite, WriteStates
@@ -36,6 +37,8 @@ TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 
 _WINDOW = Window((3, 3), padding=((1, 1), (1, 1)))
 _REQUANTIZE = Elementwise("requantize", lambda m, x: (x * 77 >> 6) - 3, dtype=np.int8)
+_CENTRE = Centre("centre", lambda m, stored, zero: m.to_float(stored) - zero, dtype=np.float32)
+_AS_INT32 = cast_to(np.int32)
 
 
 class Probe(NamedTuple):
@@ -73,6 +76,18 @@ class _Sketch:
             image, weights, bias = self.input(1, 9, 7, 16), self.weights(32, 3, 3, 16), self.weights(32)
             product = self.graph.apply(Conv(_WINDOW), image, weights, bias)
             self.outputs[f"convolution {number}"] = self.graph.apply(RELU, product)
+
+    def add_byte_convolutions(self, count: int) -> None:
+        """They are deep, so that they are in integers on any device."""
+        graph, op = self.graph, Conv(_WINDOW, exact_in_fp16=True, as_bytes=ByteOperands(37, 0, is_deep=True))
+        for number in range(1, count + 1):
+            image = self.input(1, 9, 7, 16, dtype=np.uint8)
+            self.inputs[image] = self._random.integers(0, 256, image.shape, np.uint8)
+            centred = graph.apply(_CENTRE, image, graph.constant(37, np.float32))
+            weights = graph.constant(self._random.integers(-128, 128, (32, 3, 3, 16)), np.float32)
+            self.outputs[f"8-bit convolution {number}"] = graph.apply(
+                _AS_INT32, graph.apply(op, centred, weights)
+            )
 
     def add_frames_and_detection(self, capabilities: Capabilities) -> None:
         graph, apply = self.graph, self.graph.apply
@@ -158,7 +173,7 @@ class _Sketch:
         return build_plan(self.graph, capabilities, fp16, choose=choose)
 
 
-def _convolution_families(capabilities: Capabilities, fp16: bool) -> set[str]:
+def _convolution_families(capabilities: Capabilities, fp16: bool, of_bytes: bool = False) -> set[str]:
     names: set[str] = set()
 
     def note_the_families(task: Task, accepted: list[Candidate]) -> Candidate:
@@ -166,7 +181,7 @@ def _convolution_families(capabilities: Capabilities, fp16: bool) -> set[str]:
         return accepted[0]
 
     sketch = _Sketch()
-    sketch.add_convolutions(1)
+    (sketch.add_byte_convolutions if of_bytes else sketch.add_convolutions)(1)
     sketch.plan(capabilities, fp16, note_the_families)
     return names
 
@@ -186,6 +201,7 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
         sketch.add_convolutions(max(1, len(_convolution_families(capabilities, fp16) - families)))
         if precision == "fp32":
             sketch.add_packed_layers(1)
+            sketch.add_byte_convolutions(len(_convolution_families(capabilities, fp16, of_bytes=True)))
             sketch.add_frames_and_detection(capabilities)
             sketch.add_the_rest()
         elif capabilities.mma:

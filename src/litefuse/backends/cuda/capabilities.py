@@ -25,6 +25,9 @@ def cuda_capabilities(
     """`shared_bytes` is what the driver reports; without it, the least of that generation."""
     least_shared = 227 if compute_capability == (9, 0) else 99 if compute_capability >= (8, 0) else 48
     overlaps = compute_capability >= (9, 0) and driver >= EDGES_WITH_DATA
+    mma = compute_capability > (7, 5) or (
+        compute_capability == (7, 5) and not WITHOUT_TENSOR_CORES.search(name)
+    )
     return Capabilities(
         compute_units=multiprocessors,
         max_threads=1024,
@@ -34,8 +37,9 @@ def cuda_capabilities(
         float64=True,
         subgroup_size=WARP,
         ldmatrix=True,
-        mma=compute_capability > (7, 5)
-        or (compute_capability == (7, 5) and not WITHOUT_TENSOR_CORES.search(name)),
+        mma=mma,
+        integer_dot=compute_capability >= (6, 1),
+        integer_mma=mma,
         float_mma=compute_capability in FAST_AT_TF32,
         warpgroup_mma=compute_capability == (9, 0),
         clusters=16 if compute_capability == (9, 0) else 0,

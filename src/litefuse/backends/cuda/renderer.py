@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from litefuse._support.numeric import round_up
+from litefuse.backends.cuda import integers
 from litefuse.backends.cuda.cluster_instructions import TENSOR_MAP, ClusterInstructions
 from litefuse.backends.cuda.intrinsics import HELPERS, WORDS, describe_lines, global_load, warpgroup_mma
 from litefuse.lang import cluster_ir, ir
@@ -41,9 +42,11 @@ SHORT_WORDS = {1: "unsigned char", 2: "unsigned short"}
 def shared_layout(kernel: ir.Kernel) -> list[int]:
     """The offset of each shared buffer in the group's memory, and then its whole size."""
     offsets = [0]
+    mmas = (x.mmas[0] for x in ir.walk(kernel.body) if isinstance(x, ir.IntegerWarpgroupMma))
+    lines = {x.buffer for pair in mmas for x in pair if isinstance(x, ir.Lines)}
     for buffer in kernel.shared:
         may_be_swizzled = buffer.dtype == np.float16 or (kernel.tensor_maps and buffer.nbytes >= 1024)
-        offsets[-1] = round_up(offsets[-1], SHARED_ALIGNMENT if may_be_swizzled else 128)
+        offsets[-1] = round_up(offsets[-1], SHARED_ALIGNMENT if may_be_swizzled or buffer in lines else 128)
         offsets.append(offsets[-1] + buffer.nbytes)
     return offsets
 
@@ -61,7 +64,7 @@ class CudaRenderer(Renderer):
         type: "bool" if type is Type.BOOL else ELEMENTS[type.dtype.name] for type in Type
     }
     FUNCTIONS: ClassVar[Mapping[str, str]] = {"abs": "fabs", "half_from_bits": "low_half"}
-    HELPERS = HELPERS
+    HELPERS = HELPERS | integers.HELPERS
     BARRIER = "__syncthreads();"
 
     def signature(self) -> str:
@@ -135,6 +138,8 @@ class CudaRenderer(Renderer):
             if first and second:  # no need to pass through floats
                 selector = (0x10 if first[1] == "low" else 0x32) | (0x5400 if second[1] == "low" else 0x7600)
                 return f"__byte_perm({first[2]}, {second[2]}, {selector:#x})"
+        if value.op in integers.OPS and not self.is_named(value):
+            return integers.quicker(value, self.text, self.helper) or super().text(value)
         return super().text(value)
 
     def _address(self, buffer: ir.Buffer, index: Expr) -> str:
@@ -154,7 +159,7 @@ class CudaRenderer(Renderer):
             text = f"{function}({address}, {self.text(where)})"
         name = self.define(WORDS[count], text)
         words = [name] if count == 1 else [f"{name}.{field}" for field in "xyzw"[:count]]
-        if first.type is Type.HALF2:
+        if ir.elements(first) > 1:
             return words
         if buffer.dtype == np.float16:
             halves = [self.helper("low_half"), self.helper("high_half")]
@@ -190,6 +195,9 @@ class CudaRenderer(Renderer):
         elif buffer.dtype.itemsize < 4 and type is not Type.HALF2:
             size = buffer.dtype.itemsize
             nbytes, values, type = size * len(values), _pack_integers(values, size), Type.U32
+            if size == 1 and integers.are_conversions(store.values):
+                fours = (store.values[first : first + 4] for first in range(0, nbytes, 4))
+                values = [integers.packed(four, self.text, self.helper) for four in fours]
             if nbytes < 4:
                 self.line(f"*({SHORT_WORDS[nbytes]}*){address} = {values[0]};")
                 return
@@ -230,6 +238,8 @@ class CudaRenderer(Renderer):
             case ir.FloatMma(sums, a, b):
                 operands = [f"{{{', '.join(map(self.text, side))}}}" for side in (a, b)]
                 self.line(f"{self.helper('float_mma')}<{len(b) // 2}>({', '.join(sums + operands)});")
+            case ir.IntegerMma(sums, a, b):
+                self.line(f"{self.helper('integer_mma')}({', '.join([*sums, *map(self.text, (*a, *b))])});")
             case ir.Mma(sums, a, b):
                 operands = [*map(self._gathered, a), *map(self.text, b)]
                 self.line(f"{self.helper('mma')}({', '.join(sums + operands)});")
@@ -246,13 +256,14 @@ class CudaRenderer(Renderer):
                 self.line('asm volatile("wgmma.fence.sync.aligned;" ::: "memory");')
                 for number, (left, right) in enumerate(mmas):
                     form = not isinstance(left, ir.Lines), right.transposed, adds or number > 0
+                    helper = warpgroup_mma(len(sums), *form)
+                    if isinstance(statement, ir.IntegerWarpgroupMma):
+                        helper = integers.warpgroup_mma(len(sums), adds or number > 0)
                     operands = [self._warpgroup_operand(left), self._warpgroup_operand(right)]
-                    self.line(
-                        f"{self.helper(*warpgroup_mma(len(sums), *form))}({', '.join(sums + operands)});"
-                    )
+                    self.line(f"{self.helper(*helper)}({', '.join(sums + operands)});")
                 self.line('asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");')
-            case ir.WarpgroupWait(pending, sums):
-                changed = ", ".join(f'"+f"({name})' for name in sums)
+            case ir.WarpgroupWait(pending, sums, are_integers):
+                changed = ", ".join(f'"+{"r" if are_integers else "f"}"({name})' for name in sums)
                 self.line(
                     f'asm volatile("wgmma.wait_group.sync.aligned {pending};" : {changed} :: "memory");'
                 )

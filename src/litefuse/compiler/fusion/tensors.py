@@ -15,6 +15,7 @@ from litefuse.ir.ops.elementwise import MUL
 from litefuse.ir.ops.linear import Conv, Depthwise, MatMul
 from litefuse.ir.ops.movement import Reshape
 from litefuse.ir.ops.rows import Reduce, Softmax
+from litefuse.kernels.byte_memory import ByteMemory
 from litefuse.kernels.views import Memory, StateMemory
 from litefuse.lang.ir import REGISTER_TYPES
 
@@ -23,8 +24,9 @@ SMALLEST_MASK = 64.0
 
 
 class TensorTable:
-    def __init__(self, graph: Graph, fp16: bool) -> None:
-        self._fp16 = fp16
+    def __init__(self, graph: Graph, fp16: bool, keeps_bytes: bool = False) -> None:
+        """`keeps_bytes` is for a device that holds 8-bit quantised values as bytes, and not as fp16."""
+        self._fp16, self._keeps_bytes = fp16, keeps_bytes
         self._memories: dict[Value, Memory] = {}
         self._states = {state.before for state in graph.states}
         outside = [*graph.inputs, *graph.results, *(state.before for state in graph.states)]
@@ -39,6 +41,9 @@ class TensorTable:
                 raise UnsupportedError(f"tensors of type {value.dtype} are not implemented")
             is_fp16 = value.dtype == np.float32 and value not in self._full and self._wants_fp16(value)
             data = value.data
+            if is_fp16 and self._keeps_bytes and data is None and value.byte_zero is not None:
+                self._memories[value] = ByteMemory(value.shape, np.dtype(np.uint8), zero=value.byte_zero)
+                return self._memories[value]
             contents = None if data is None else lambda: data
             self._memories[value] = (StateMemory if value in self._states else Memory)(
                 value.shape, np.dtype(np.float16) if is_fp16 else value.dtype, contents

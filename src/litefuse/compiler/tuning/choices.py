@@ -21,11 +21,11 @@ from litefuse.kernels.fused.excite import FusedExcite
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
-from litefuse.kernels.gemm.fma_direct import DirectFma
-from litefuse.kernels.gemm.fma_staged import StagedFma
-from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectMma
-from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedMma
-from litefuse.kernels.gemm.mma_warpgroup import WarpgroupMma
+from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
+from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
+from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
+from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
+from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.lstm import GroupLstm
 from litefuse.kernels.packed.fma_matvec import FmaMatvec
@@ -47,8 +47,10 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     AlignedConcat: "aligned_concat",
     BitonicSort: "bitonic_sort",
     DeferredNorm: "deferred_norm",
+    DirectDot: "direct_dot",
     DirectFloatMma: "direct_tf32_mma",
     DirectFma: "direct_fma",
+    DirectIntegerMma: "direct_integer_mma",
     DirectMma: "direct_mma",
     FlashAttention: "flash_attention",
     FusedAttention: "fused_attention",
@@ -60,6 +62,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     GeneralConcat: "general_concat",
     GreedySuppression: "greedy_suppression",
     GroupLstm: "lstm",
+    IntegerWarpgroupMma: "integer_warpgroup_mma",
     Matvec: "matvec",
     PackedMma: "packed_mma",
     PackedWarpgroupMma: "packed_warpgroup_mma",
@@ -70,8 +73,10 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     SeparableResize: "separable_resize",
     SplitAttention: "split_attention",
     SplitMmaAttention: "split_mma_attention",
+    StagedDot: "staged_dot",
     StagedFloatMma: "staged_tf32_mma",
     StagedFma: "staged_fma",
+    StagedIntegerMma: "staged_integer_mma",
     StagedMma: "staged_mma",
     StateWrites: "state_writes",
     TeamReduce: "reduce",

@@ -56,6 +56,7 @@ def _op(op: Op) -> dict[str, Any]:
                 "op": "conv",
                 **_window(op.window),
                 **({"exact_in_fp16": True} if op.exact_in_fp16 else {}),
+                **({"deep": True} if op.as_bytes and op.as_bytes.is_deep else {}),
             }
         case MatMul():
             return {"op": "matmul"}

@@ -64,6 +64,12 @@ class Encoding(NamedTuple):
         return Storage.FP16 if max(-self.low, self.high) <= FP16_EXACT else Storage.FP32
 
     @property
+    def byte_zero(self) -> int | None:
+        """What makes bytes of its quantised values, if one number does, and leaves room for their zero."""
+        fits = self.dtype.itemsize == 1 and self.zeros.ndim == 0 and self.low <= 0 <= self.high
+        return int(-self.low) if fits and self.low.is_integer() else None
+
+    @property
     def grid(self) -> Grid:
         if not self.is_uniform:
             raise UnsupportedError("it needs one scale for each of its tensors")

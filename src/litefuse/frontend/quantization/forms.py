@@ -8,6 +8,7 @@ from litefuse.frontend.file import Tensor
 from litefuse.frontend.quantization.encoding import Encoding, narrow_encoding
 from litefuse.frontend.quantization.weights import packed_constant, scaled
 from litefuse.ir import Graph, Storage, Value
+from litefuse.ir.compose import unshaped
 from litefuse.ir.formula import Math, Scalar
 from litefuse.ir.ops.elementwise import Elementwise
 from litefuse.ir.ops.quantized import Centre, nearest
@@ -102,7 +103,7 @@ def quantize(graph: Graph, encoding: Encoding, real: Value, nan_is_highest: bool
 
 def from_quantized(graph: Graph, encoding: Encoding, quantized: Value) -> Value:
     """From quantised values within range to the inner form."""
-    return marked(quantized, encoding.storage) if encoding.is_narrow else _store(graph, encoding, quantized)
+    return encoded(quantized, encoding) if encoding.is_narrow else _store(graph, encoding, quantized)
 
 
 def marked(value: Value, storage: Storage) -> Value:
@@ -110,10 +111,18 @@ def marked(value: Value, storage: Storage) -> Value:
     return value
 
 
+def encoded(quantized: Value, encoding: Encoding) -> Value:
+    """Notes that it has quantised values within range."""
+    quantized.storage, quantized.byte_zero = encoding.storage, encoding.byte_zero
+    if (base := unshaped(quantized)).byte_zero is None:
+        base.byte_zero = encoding.byte_zero
+    return quantized
+
+
 def _centre(graph: Graph, encoding: Encoding, stored: Value) -> Value:
     if stored.data is not None:
         return marked(graph.constant(stored.data.astype(FLOAT) - encoding.zero), encoding.storage)
-    return marked(graph.apply(_CENTRE, stored, graph.constant(encoding.zero)), encoding.storage)
+    return encoded(graph.apply(_CENTRE, stored, graph.constant(encoding.zero)), encoding)
 
 
 def _store(graph: Graph, encoding: Encoding, quantized: Value) -> Value:

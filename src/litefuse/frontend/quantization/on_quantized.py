@@ -8,7 +8,7 @@ import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.frontend.quantization.encoding import Encoding, encoding_of, narrow_encoding
-from litefuse.frontend.quantization.forms import FLOAT, from_quantized, marked
+from litefuse.frontend.quantization.forms import FLOAT, encoded, from_quantized
 from litefuse.frontend.quantization.region import LoweredNodes, as_float, run, run_without_activation
 from litefuse.frontend.quantization.sums import accurate_matmul, accurate_total
 from litefuse.frontend.site import Lowering, Site
@@ -26,6 +26,7 @@ _MAX_FACTOR = 2.0**63
 """Times any bias, it stays within float32."""
 _MAX_OFFSET = 2.0**19
 """A bias of more steps is added before the scaling, since the sum may cancel it and leave only roundings."""
+_MAX_ADDED_FACTOR = 2.0**10
 
 
 class Roles(NamedTuple):
@@ -91,7 +92,7 @@ def lower_moves(site: Site, lowering: Lowering, averages: bool) -> list[Value]:
                 quantized = graph.apply(
                     _rounding(1.0, -float(target.zero), *_bounds(target, code)), quantized
                 )
-            results[position] = marked(quantized, target.storage)
+            results[position] = encoded(quantized, target)
     region.keep_exact()
     return results
 
@@ -132,9 +133,32 @@ def lower_total(site: Site, lowering: Lowering) -> list[Value] | None:
     factor = float(source.scale) / float(target.scale)
     total = accurate_total(site.graph, total, region.nodes, source, _step_before(factor))
     rounding = _rounding(factor, 0.0, *_bounds(target, code))
-    quantized = marked(site.apply(rounding, total), target.storage)
+    quantized = encoded(site.apply(rounding, total), target)
     region.keep_exact()
     return [quantized]
+
+
+def lower_addition(site: Site, lowering: Lowering) -> list[Value] | None:
+    """ADD or SUB of bytes, as two multiply-adds. None for other tensors."""
+    a, b, target = (*map(narrow_encoding, (*site.input_tensors, *site.outputs)), None, None)[:3]
+    if not (a and b and target and len(site.inputs) == 2 and len(site.outputs) == 1):
+        return None
+    if not all(x.is_uniform and x.dtype.itemsize == 1 and x.scale > 0 for x in (a, b, target)):
+        return None
+    is_sum = site.operator.name == "ADD"
+    code = site.options("AddOptions" if is_sum else "SubOptions").fused_activation_function
+    first, second = (float(x.scale) / float(target.scale) for x in (a, b))
+    if code not in (0, *_CLAMPS) or max(first, second) > _MAX_ADDED_FACTOR:
+        return None
+    second, (low, high) = second if is_sum else -second, _bounds(target, code)
+
+    def function(m: Math, x: Scalar, y: Scalar) -> Scalar:
+        if low >= 0:  # no tie below zero matters, so the half goes into a multiply-add
+            return m.clip(m.call("floor", x * first + (y * second + 0.5)), low, high)
+        return m.clip(nearest(m, x * first + y * second), low, high)
+
+    op = Elementwise(site.operator.name.lower(), function)
+    return [encoded(site.apply(op, *site.all_inputs()), target)]
 
 
 def lower_matmul(site: Site, lowering: Lowering) -> list[Value] | None:

@@ -119,5 +119,5 @@ class LoweredNodes:
             return values[-1]
 
         fused = self.graph.apply(Elementwise(self._name, function, dtype=result.dtype), *leaves)
-        fused.storage = result.storage
+        fused.storage, fused.byte_zero = result.storage, result.byte_zero
         return fused

@@ -57,6 +57,8 @@ def lower_operator(site: Site, lowering: Lowering) -> Sequence[Value]:
         results = on_quantized.lower_comparison(site, lowering) or _lower_raw(site, lowering)
     elif name in TOTALS and site.inputs:
         results = on_quantized.lower_total(site, lowering)
+    elif name in ("ADD", "SUB"):
+        results = on_quantized.lower_addition(site, lowering)
     elif name in on_quantized.MATMULS:
         results = on_quantized.lower_matmul(site, lowering)
     elif name in tables.NAMES:

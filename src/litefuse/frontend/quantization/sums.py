@@ -1,7 +1,7 @@
 """Keeps sums of quantised values accurate, though float32 counts exactly only to 2²⁴.
 
-Where some input could make a sum's rounding cost a step of its output, it is computed in parts:
-wide operands as digits, and a matmul's channels in runs that are short enough.
+Where some input could make a sum's rounding cost a step of its output, a convolution of bytes asks for
+integers. Any other sum is computed in parts: wide operands as digits, and a matmul's channels in short runs.
 """
 
 import bisect
@@ -16,14 +16,15 @@ from litefuse._support.numeric import Array, ceil_div, round_up
 from litefuse.frontend.quantization.encoding import Encoding
 from litefuse.frontend.quantization.parts import EXACT, Term, add_exactly, add_in_floats, digits
 from litefuse.ir import Graph, Node, Op, Storage, Value, compose
-from litefuse.ir.evaluate import constant_value
-from litefuse.ir.ops.linear import Conv, Depthwise, MatMul, OverlapAdd
+from litefuse.ir.evaluate import constant_value, needed_nodes
+from litefuse.ir.ops.linear import ByteOperands, Conv, Depthwise, MatMul, OverlapAdd
 from litefuse.ir.ops.pooling import AveragePool
 from litefuse.ir.ops.rows import Reduce
 from litefuse.ir.sizes import LARGEST, is_fixed
 
 VECTOR = 8
 """Runs of channels start at multiples of this, so that loads stay wide."""
+DEEPEST_IN_INT32 = 2**31 // 255**2
 
 
 def _chain(result: Value, nodes: Container[Node], kinds: tuple[type[Op], ...]) -> list[Node]:
@@ -94,8 +95,10 @@ def accurate_matmul(
         return add_exactly(graph, [Term(result, -math.inf, math.inf)], bias) if bias else result
     a, b = (Term(x, each.low, each.high) for x, each in zip(chain[0].inputs, encodings, strict=True))
     whole = _Matmul(graph, chain, a, b)
-    if whole.is_within(allowed):
-        chain[0].op = whole.op
+    is_deep = not whole.is_within(allowed)
+    in_integers = whole.in_integers(encodings, is_deep, allowed)
+    if in_integers or not is_deep:
+        chain[0].op = in_integers or whole.op
         parts = [Term(result, -math.inf, math.inf)]
     else:
         parts = list(whole.in_digits(allowed))
@@ -156,6 +159,17 @@ class _Matmul:
 
     def is_within(self, allowed: float) -> bool:
         return _is_within(self._channels, lambda count: self._error(range(count)), allowed)
+
+    def in_integers(self, encodings: tuple[Encoding, Encoding], is_deep: bool, allowed: float) -> Conv | None:
+        """The same convolution, if it can multiply bytes into int32, and then round each sum once."""
+        zero, weight_zero = (each.byte_zero for each in encodings)
+        if not isinstance(self.op, Conv) or zero is None or weight_zero is None:
+            return None
+        if needed_nodes([self._b.value], {}) is None or self._taps * self._channels > DEEPEST_IN_INT32:
+            return None
+        if is_deep and (self._overlap or _rounding_error(1, self._peak(range(self._channels))) > allowed):
+            return None
+        return replace(self.op, as_bytes=ByteOperands(zero, 128 - weight_zero, is_deep))
 
     def in_digits(self, allowed: float) -> Iterator[Term]:
         """Parts whose operands fp16 holds, and whose errors together stay within `allowed`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,17 @@ def _pin_channels(x: TensorType, weights: TensorType) -> None:
         specialized(size)
 
 
+class ByteOperands(NamedTuple):
+    """How bytes hold a convolution's image and its constant weights, whose sums int32 holds."""
+
+    zero: int
+    """The image plus this is from 0 to 255."""
+    shift: int
+    """The weights less this are from -128 to 127."""
+    is_deep: bool = False
+    """Whether float32 would round too much on the way to a sum."""
+
+
 @dataclass(frozen=True)
 class Conv(Op):
     """Takes an image, weights [out, height, width, in / groups], and perhaps a bias."""
@@ -31,6 +43,7 @@ class Conv(Op):
     label: str = "conv"
     exact_in_fp16: bool = False
     """Whether fp16 holds the image and the weights exactly, so that tensor cores serve in any precision."""
+    as_bytes: ByteOperands | None = None
 
     @property
     def name(self) -> str:
@@ -49,6 +62,8 @@ class Conv(Op):
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         x, weights, *bias = inputs
+        if self.as_bytes and self.as_bytes.is_deep:
+            x = x.astype(np.float64)
         channels, depth = weights.shape[0], weights.shape[3]
         groups = x.shape[3] // depth
         shape = self.window.output_shape(TensorType(x.shape, x.dtype), channels)

@@ -60,6 +60,7 @@ class SqueezeAndExcite(FusionPattern):
             and is_result(second.inputs[0], first)
             and as_gemm(first).k == _image_shape(mean)[2]
             and as_gemm(second).k == as_gemm(first).n
+            and not (as_gemm(first).as_bytes or as_gemm(second).as_bytes)
         )
 
 

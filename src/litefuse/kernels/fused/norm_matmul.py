@@ -41,6 +41,7 @@ class NormAndMatmul(FusionPattern):
             and is_pointwise(dense)
             and is_result(dense.inputs[0], norm)
             and as_gemm(dense).k == norm.shape[-1]
+            and not as_gemm(dense).as_bytes
         )
 
 

@@ -1,11 +1,11 @@
 """The schedules of a matmul."""
 
 from litefuse.kernels.candidate import Candidate
-from litefuse.kernels.gemm.fma_direct import DirectFma
-from litefuse.kernels.gemm.fma_staged import StagedFma
-from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectMma
-from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedMma
-from litefuse.kernels.gemm.mma_warpgroup import WarpgroupMma
+from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
+from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
+from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
+from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
+from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
 
 MATMULS: list[type[Candidate]] = [
     WarpgroupMma,
@@ -15,4 +15,9 @@ MATMULS: list[type[Candidate]] = [
     DirectFloatMma,
     StagedFma,
     DirectFma,
+    IntegerWarpgroupMma,
+    StagedIntegerMma,
+    DirectIntegerMma,
+    StagedDot,
+    DirectDot,
 ]

@@ -5,26 +5,52 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import ClassVar
 
 from litefuse._support.numeric import ceil_div, power_of_two_from
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.cost import Work, microseconds
+from litefuse.kernels.gemm.integers import RowSums
+from litefuse.kernels.gemm.operands import insist_on_kind
 from litefuse.kernels.gemm.pipeline import through_registers
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.gemm.tile import Sum, Tile, exchange_bytes
 from litefuse.kernels.search_space import SearchSpace, combinations, even_share, maximum, minimum, where
-from litefuse.lang import Builder, Expr, Variable
+from litefuse.lang import Builder, Expr, Type
+from litefuse.lang.packed_bytes import dot
 
 RUN = 4
 """Neighbouring depths of one thread in one turn."""
 FETCH_REGISTERS = 96
 
 
-def multiply_add(sums: Sequence[Sequence[Variable]], a: Sequence[Expr], b: Sequence[Expr]) -> None:
-    """Add A × B to a thread's sums, where both come as runs of depths: A's by row, and B's by column."""
-    for depth, (i, row) in product(range(RUN), enumerate(sums)):
-        for j, total in enumerate(row):
-            total.add(a[i * RUN + depth] * b[j * RUN + depth])
+class ThreadSums:
+    """A thread's own rows × columns of sums."""
+
+    def __init__(self, k: Builder, gemm: Gemm, rows: int, columns: int) -> None:
+        self._k, zero = k, k.constant(0, gemm.sum_type)
+        self.sums = [[k.variable(zero) for _ in range(columns)] for _ in range(rows)]
+        self._row_sums = RowSums(k, gemm.shift, [[[total] for total in row] for row in self.sums])
+
+    def add(self, a: Sequence[Expr], b: Sequence[Expr]) -> None:
+        """Add A × B, where both come as runs of depths: A's by row, and B's by column."""
+        for depth, (i, row) in product(range(RUN), enumerate(self.sums)):
+            for j, total in enumerate(row):
+                x, y = a[i * RUN + depth], b[j * RUN + depth]
+                if total.type is Type.I32:
+                    total.set(dot(self._k, x, y, total.get()))
+                else:
+                    total.add(x * y)
+            self._row_sums.add(i, [a[i * RUN + depth]])
+
+    def finish(self) -> None:
+        self._row_sums.finish()
+
+
+def beside_tensor_cores(task: Task) -> bool:
+    """Whether its operands are in a form that is meant for those."""
+    gemm, capabilities = as_gemm(task), task.capabilities
+    return capabilities.integer_mma if gemm.as_bytes else gemm.may_round and capabilities.mma
 
 
 @dataclass(frozen=True)
@@ -36,10 +62,12 @@ class DirectFma(SearchSpace):
     threads_across: int
     split: int
     name = "direct fma"
+    as_bytes: ClassVar[bool] = False
 
     @classmethod
     def settings(cls, task: Task) -> DirectFma:
         gemm, capabilities = as_gemm(task).hint, task.capabilities
+        insist_on_kind(gemm, cls.as_bytes)
         most = capabilities.max_threads
         if not capabilities.is_gpu:
             rows = min(4, gemm.m)
@@ -99,9 +127,7 @@ class DirectFma(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        penalty = (
-            3 if as_gemm(task).may_round and task.capabilities.mma else 1
-        )  # it converts every fp16 value that it loads
+        penalty = 3 if beside_tensor_cores(task) else 1  # it converts fp16 values, and its loads are apart
         return (
             penalty
             * as_gemm(task).unpacking_factor
@@ -115,8 +141,7 @@ class DirectFma(SearchSpace):
         down, share, across = k.unravel(k.thread, (self.threads_down, self.split, self.threads_across))
         rows = [down * self.rows + i for i in range(self.rows)]
         columns = [across * self.columns + j for j in range(self.columns)]
-        sums = [[k.variable(0.0) for _ in columns] for _ in rows]
-        b = gemm.b()
+        own, b = ThreadSums(k, gemm, self.rows, self.columns), gemm.b()
 
         def fetch(turn: Expr) -> list[Expr]:
             depths = [(turn * self.split + share) * RUN + i for i in range(RUN)]
@@ -126,13 +151,21 @@ class DirectFma(SearchSpace):
             ]
 
         def multiply(fetched: list[Expr]) -> None:
-            multiply_add(sums, fetched[RUN * self.columns :], fetched)
+            own.add(fetched[RUN * self.columns :], fetched)
 
         turns, ahead = ceil_div(gemm.k, RUN * self.split), self._turns(gemm.hint)[1]
         places = [
-            Sum(row, column, sums[i][j]) for i, row in enumerate(rows) for j, column in enumerate(columns)
+            Sum(row, column, own.sums[i][j]) for i, row in enumerate(rows) for j, column in enumerate(columns)
         ]
         early = tile.hold(places, share)
         through_registers(k, turns, ahead if task.capabilities.is_gpu else 0, fetch, multiply, early)
+        own.finish()
         tile.write()
         return [k]
+
+
+class DirectDot(DirectFma):
+    """Each multiply-add takes four bytes of either operand."""
+
+    name = "direct dot"
+    as_bytes = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from litefuse._support.numeric import ceil_div
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.cost import Work, microseconds
-from litefuse.kernels.gemm.fma_direct import RUN, multiply_add
+from litefuse.kernels.gemm.fma_direct import RUN, ThreadSums, beside_tensor_cores
+from litefuse.kernels.gemm.operands import insist_on_kind
 from litefuse.kernels.gemm.packing import COLUMNS
 from litefuse.kernels.gemm.pipeline import Chunk, through_shared
 from litefuse.kernels.gemm.problem import as_gemm
@@ -32,10 +34,12 @@ class StagedFma(SearchSpace):
     split: int
     stages: int
     name = "staged fma"
+    as_bytes: ClassVar[bool] = False
 
     @classmethod
     def settings(cls, task: Task) -> StagedFma:
         gemm, capabilities = as_gemm(task).hint, task.capabilities
+        insist_on_kind(gemm, cls.as_bytes)
         insist(gemm.k > 16 and gemm.m > 16 and gemm.n > 16, "the matmul is too small to stage")
         insist(is_fixed(as_gemm(task).k), "it assumes a fixed depth")
         insist(gemm.a_cost <= 2, "the input is costly to compute")
@@ -95,9 +99,7 @@ class StagedFma(SearchSpace):
 
     def microseconds(self, task: Task) -> float:
         # On a CPU the caches already do what shared memory is for.
-        penalty = (
-            3 if as_gemm(task).may_round and task.capabilities.mma else 1 if task.capabilities.is_gpu else 1e3
-        )
+        penalty = 3 if beside_tensor_cores(task) else 1 if task.capabilities.is_gpu else 1e3
         return (
             penalty
             * as_gemm(task).unpacking_factor
@@ -112,9 +114,9 @@ class StagedFma(SearchSpace):
         share, down, across = k.unravel(k.thread, (self.split, downs, acrosses))
         rows = [down + i * downs for i in range(self.thread_rows)]
         columns = [(across + j // RUN * acrosses) * RUN + j % RUN for j in range(self.thread_columns)]
-        sums = [[k.variable(0.0) for _ in columns] for _ in rows]
-        a_stages = k.shared(np.float32, self.stages * self.rows * pitch)
-        b_stages = k.shared(np.float32, self.stages * self.depth * self.columns)
+        own, dtype = ThreadSums(k, gemm, len(rows), len(columns)), np.uint32 if self.as_bytes else np.float32
+        a_stages = k.shared(dtype, self.stages * self.rows * pitch)
+        b_stages = k.shared(dtype, self.stages * self.depth * self.columns)
         b = gemm.b(COLUMNS, 1)  # it copies runs of columns, even where tensor cores would set the layout
 
         def runs(lines: int, length: int) -> list[tuple[Expr, Expr]]:
@@ -151,8 +153,7 @@ class StagedFma(SearchSpace):
             steps = self.depth // RUN // self.split
             for step in k.range(steps, unroll=min(steps, 4)):
                 depths = [(share * steps + step) * RUN + i for i in range(RUN)]
-                multiply_add(
-                    sums,
+                own.add(
                     [a_stages[(stage * self.rows + row) * pitch + depth] for row in rows for depth in depths],
                     [
                         b_stages[(stage * self.depth + depth) * self.columns + c]
@@ -162,9 +163,15 @@ class StagedFma(SearchSpace):
                 )
 
         places = [
-            Sum(row, column, sums[i][j]) for i, row in enumerate(rows) for j, column in enumerate(columns)
+            Sum(row, column, own.sums[i][j]) for i, row in enumerate(rows) for j, column in enumerate(columns)
         ]
         k.prefetch(tile.hold(places, share))
         through_shared(k, ceil_div(gemm.k, self.depth), self.stages, weights, inputs, multiply)
+        own.finish()
         tile.write()
         return [k]
+
+
+class StagedDot(StagedFma):
+    name = "staged dot"
+    as_bytes = True

@@ -3,7 +3,7 @@
 import math
 
 from litefuse.kernels.gemm.tile import Sum
-from litefuse.lang import Builder, Expr, Variable
+from litefuse.lang import Builder, Expr, Type, Variable
 
 
 class WarpTile:
@@ -13,11 +13,11 @@ class WarpTile:
     those of several fragments are neighbours, which the thread then writes as one vector.
     """
 
-    def __init__(self, k: Builder, rows: int, columns: int, itemsize: int) -> None:
+    def __init__(self, k: Builder, rows: int, columns: int, itemsize: int, type: Type = Type.F32) -> None:
         self._k = k
         self.joined = math.gcd(columns, 8 // itemsize)
         self.sums: list[list[list[Variable]]] = [
-            [[k.variable(0.0) for _ in range(4)] for _ in range(columns)] for _ in range(rows)
+            [[k.variable(k.constant(0, type)) for _ in range(4)] for _ in range(columns)] for _ in range(rows)
         ]
 
     def column(self, position: Expr) -> Expr:

@@ -15,7 +15,7 @@ from litefuse.kernels.candidate import Task
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.fragments import WarpTile
 from litefuse.kernels.gemm.matrices import blocks, can_launch, with_matrices
-from litefuse.kernels.gemm.operands import FP16, TF32, Operands, adding_to
+from litefuse.kernels.gemm.operands import FP16, INT8, TF32, Operands, adding_to
 from litefuse.kernels.gemm.pipeline import through_registers
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.gemm.tile import Tile, TileMaker, exchange_bytes
@@ -79,7 +79,7 @@ class DirectMma(SearchSpace):
     @property
     def _spare_registers(self) -> int:
         """What a matmul needs beyond its operands and sums."""
-        return 0 if self.kind is FP16 else 8 * self.rows + 12
+        return 8 * self.rows + 12 if self.kind is TF32 else 0
 
     def work(self, task: Task) -> Work:
         gemm = as_gemm(task).hint
@@ -123,7 +123,7 @@ class DirectMma(SearchSpace):
         )
         share, warp, line, quarter = k.unravel(k.thread, (self.split, self.warps, 8, 4))
         top = warp * (16 * self.rows)
-        fragments = WarpTile(k, self.rows, self.columns, task.storage.itemsize)
+        fragments = WarpTile(k, self.rows, self.columns, gemm.result_bytes, gemm.sum_type)
         b, watch = gemm.b(), tile.watcher(top, self.rows, share, self.split)
 
         def fetch(turn: Expr) -> list[Expr]:
@@ -145,7 +145,7 @@ class DirectMma(SearchSpace):
 
         turns, ahead = ceil_div(gemm.k, 4 * run * self.split), self._turns(gemm.hint)[1]
         early = tile.hold(fragments.places(top, k.value(0)), share)
-        with adding_to(k, fragments.sums) as add:
+        with adding_to(k, fragments.sums, gemm.shift) as add:
             through_registers(k, turns, ahead, fetch, lambda fetched: add(*lines(fetched)), early)
         tile.write()
         return [k]
@@ -154,3 +154,8 @@ class DirectMma(SearchSpace):
 class DirectFloatMma(DirectMma):
     name = "direct float mma"
     kind = TF32
+
+
+class DirectIntegerMma(DirectMma):
+    name = "direct integer mma"
+    kind = INT8

@@ -12,8 +12,9 @@ from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.fragments import WarpTile
+from litefuse.kernels.gemm.integers import RowSums
 from litefuse.kernels.gemm.matrices import blocks, can_launch, with_matrices
-from litefuse.kernels.gemm.operands import FP16, TF32, TF32_STEPS, Operands, adding_to
+from litefuse.kernels.gemm.operands import FP16, INT8, TF32, TF32_STEPS, Operands, adding_to
 from litefuse.kernels.gemm.packing import TURN_BYTES
 from litefuse.kernels.gemm.pipeline import Chunk, through_shared
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
@@ -31,6 +32,8 @@ class Ring(NamedTuple):
     b: Stages
     weights: Callable[[Expr, Expr], list[Chunk]]
     inputs: Callable[[Expr, Expr], list[Chunk]]
+    shift: int
+    """As `Gemm.shift`."""
 
 
 def _stages_for(capabilities: Capabilities) -> type[Stages]:
@@ -39,7 +42,10 @@ def _stages_for(capabilities: Capabilities) -> type[Stages]:
 
 def insist_on_staging(task: Task, kind: Operands) -> Gemm:
     gemm = kind.insist_on(task)
-    insist(gemm.k > kind.turn and gemm.m > 16 and gemm.n > 16, "the matmul is too small to stage")
+    insist(
+        gemm.k > kind.turn - (kind is INT8) and gemm.m > 16 and gemm.n > 16,
+        "the matmul is too small to stage",
+    )
     insist(is_fixed(as_gemm(task).k), "it assumes a fixed depth")
     insist(gemm.a_cost <= 2, "the input is costly to compute")
     return gemm
@@ -64,18 +70,19 @@ class StagedMma(SearchSpace):
         (256, 64, 4, 2, 1), (64, 64, 2, 2, 1), (64, 64, 2, 2, 2), (64, 32, 2, 1, 2), (64, 32, 2, 1, 4),
         (32, 64, 1, 2, 4), (32, 32, 1, 1, 4), (32, 32, 1, 1, 8), (128, 32, 4, 1, 1),
     ]  # fmt: skip
+    depths: ClassVar[Sequence[int]] = (32, 64, 128)
 
     @classmethod
     def settings(cls, task: Task) -> StagedMma:
         gemm = insist_on_staging(task, cls.kind)
         rows, columns, down, across, split, depth, most = combinations(
-            cls.shapes, (32, 64, 128), (3, 5) if task.capabilities.async_copy else (2,)
+            cls.shapes, cls.depths, (3, 5) if task.capabilities.async_copy else (2,)
         )
         turns, chunks = ceil_div(gemm.k, depth), depth // cls.kind.vector
         each = cls(rows, columns, depth, down, across, split, minimum(most, turns + 1))
         return each.only(
             ((most <= 3) | (each.stages > 3))  # or it is the same twice
-            & (depth >= 16 * split)
+            & (depth >= (cls.kind.step if cls.kind is INT8 else 16) * split)
             & (depth < 2 * gemm.k)
             & (rows < 2 * gemm.m)
             & (columns < 2 * gemm.n)
@@ -137,7 +144,7 @@ class StagedMma(SearchSpace):
         share, down, across, _ = k.unravel(k.thread, (self.split, self.warps_down, self.warps_across, WARP))
         height, width = self.rows // self.warps_down, self.columns // self.warps_across
         top, left = down * height, across * width
-        fragments = WarpTile(k, height // 16, width // 8, task.storage.itemsize)
+        fragments = WarpTile(k, height // 16, width // 8, gemm.result_bytes, gemm.sum_type)
         a_stages, b_stages = (
             _stages_for(k.capabilities)(k, self.kind.dtype, self.stages, lines, self.depth)
             for lines in (self.rows, self.columns)
@@ -153,7 +160,7 @@ class StagedMma(SearchSpace):
             return a_stages.pieces(stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d))
 
         k.prefetch(tile.hold(fragments.places(top, left), share))
-        ring, turns = Ring(a_stages, b_stages, weights, inputs), ceil_div(gemm.k, self.depth)
+        ring, turns = Ring(a_stages, b_stages, weights, inputs, gemm.shift), ceil_div(gemm.k, self.depth)
         if k.capabilities.ldmatrix:
             chunks = [(step * self.split + share) * 2 for step in range(self._steps)]
             self._multiply_all(k, ring, turns, fragments, (top, left), chunks)
@@ -171,7 +178,7 @@ class StagedMma(SearchSpace):
             (self.rows // self.warps_down, self.columns // self.warps_across),
         )
         run = min(own, self.kind.turn)
-        with adding_to(k, fragments.sums) as add:
+        with adding_to(k, fragments.sums, ring.shift) as add:
 
             def multiply(stage: Expr) -> None:
                 for first in range(0, own, run):
@@ -192,7 +199,8 @@ class StagedMma(SearchSpace):
     ) -> None:
         """`corner` is the warp's place in the tile, and `chunks` where its steps start."""
         (top, left), lane = corner, k.thread % WARP
-        together = 1 if self.kind is FP16 else TF32_STEPS
+        together = TF32_STEPS if self.kind is TF32 else 1
+        row_sums = RowSums(k, ring.shift, fragments.sums)
 
         def multiply(stage: Expr) -> None:
             def load(stages: Stages, line: Expr, chunks: list[Expr]) -> list[list[Expr]]:
@@ -204,6 +212,8 @@ class StagedMma(SearchSpace):
                     load(ring.a, top + 16 * i + lane % 16, [x + lane // 16 for x in run])
                     for i in range(len(fragments.sums))
                 ]
+                for i, steps in enumerate(a):
+                    row_sums.add(i, steps[0])
                 for j in range(0, len(fragments.sums[0]), 2):
                     two = load(
                         ring.b, left + 8 * j + lane // 16 * 8 + lane % 8, [x + lane // 8 % 2 for x in run]
@@ -213,6 +223,13 @@ class StagedMma(SearchSpace):
                         k.mma(sums[j + half], [x for step in a[i] for x in step], b)
 
         through_shared(k, turns, self.stages, ring.weights, ring.inputs, multiply)
+        row_sums.finish()
+
+
+class StagedIntegerMma(StagedMma):
+    name = "staged integer mma"
+    kind = INT8
+    depths = (16, 32, 64)
 
 
 class StagedFloatMma(StagedMma):

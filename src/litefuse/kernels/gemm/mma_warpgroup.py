@@ -9,6 +9,7 @@ from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.cost import Work
 from litefuse.kernels.gemm.fragments import WarpTile
 from litefuse.kernels.gemm.mma_staged import StagedMma, insist_on_staging
+from litefuse.kernels.gemm.operands import INT8
 from litefuse.kernels.gemm.pipeline import Chunk, through_shared
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.gemm.stages import SwizzledStages
@@ -33,7 +34,11 @@ class WarpgroupMma(StagedMma):
     def settings(cls, task: Task) -> WarpgroupMma:
         insist(task.capabilities.warpgroup_mma, "the device has no warpgroup MMAs")
         gemm = insist_on_staging(task, cls.kind)
-        rows, columns, split, depth, across, most = combinations(SHAPES, (64, 128), [1], (4, 6))
+        insist(not gemm.shift, "the weights have a zero point")
+        line = 8 * cls.kind.vector
+        # Half a line wastes less of the last stage, where there are only a few.
+        depths = (line // 2,) * (cls.kind is INT8 and 0 < gemm.k % line <= line // 2) + (line, 2 * line)
+        rows, columns, split, depth, across, most = combinations(SHAPES, depths, [1], (4, 6))
         each = cls(
             rows, columns, depth, rows // 16, across, split, minimum(most, ceil_div(gemm.k, depth) + 2)
         )
@@ -41,7 +46,7 @@ class WarpgroupMma(StagedMma):
             ((most == 4) | (each.stages > 4))  # or it is the same twice
             & (rows < 2 * gemm.m)
             & (columns < 2 * gemm.n)
-            & ((depth == 64) | ((gemm.k >= 512) & (rows <= 64)))
+            & ((depth <= line) | ((gemm.k >= 8 * line) & (rows <= 64)))
             & (each.work(task).shared_bytes <= task.capabilities.shared_bytes)
         )
 
@@ -50,7 +55,9 @@ class WarpgroupMma(StagedMma):
         # No thread loads fragments or issues their MMAs, and a warpgroup reads B once for its four warps.
         saved = 1.5 * work.mmas
         trips = 1 + (work.round_trips - 1) * (self.stages - 1) / (self.stages - 2)
-        ring_bytes = 2 * minimum(self.stages, turns) * (self.rows + self.columns) * self.depth
+        ring_bytes = (
+            self.kind.dtype.itemsize * minimum(self.stages, turns) * (self.rows + self.columns) * self.depth
+        )
         return work._replace(
             instructions=work.instructions - saved,
             loads=work.loads - saved / 4,
@@ -63,7 +70,8 @@ class WarpgroupMma(StagedMma):
         tile = Tile(k, gemm, self._threads, self.rows, self.columns, self.split)
         share, warp, _ = k.unravel(k.thread, (self.split, self.warps_down, WARP))
         top, zero, turns = warp * 16, k.value(0), ceil_div(gemm.k, self.depth)
-        fragments, stages = WarpTile(k, 1, self.columns // 8, task.storage.itemsize), min(self.stages, turns)
+        fragments = WarpTile(k, 1, self.columns // 8, gemm.result_bytes, gemm.sum_type)
+        stages = min(self.stages, turns)
         sums = [variable for fragment in fragments.sums[0] for variable in fragment]
         a, b = (SwizzledStages(k, self.kind.dtype, stages, n, self.depth) for n in (self.rows, self.columns))
         weight = gemm.b(wants_wide=self.wants_wide(task))
@@ -91,3 +99,8 @@ class WarpgroupMma(StagedMma):
         k.warpgroup_wait(0, sums)
         tile.write()
         return [k]
+
+
+class IntegerWarpgroupMma(WarpgroupMma):
+    name = "integer warpgroup mma"
+    kind = INT8

@@ -10,16 +10,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from litefuse._support.numeric import Array
+from litefuse._support.numeric import Array, DType, Shape, ceil_div
 from litefuse.ir.ops.elementwise import broadcast_coordinates
-from litefuse.ir.ops.linear import Conv
+from litefuse.ir.ops.linear import ByteOperands, Conv
 from litefuse.ir.sizes import hint
-from litefuse.kernels.candidate import Task
+from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.epilogue import OutputSlot
+from litefuse.kernels.gemm.integers import column_terms, image_word, weight_words
 from litefuse.kernels.gemm.packing import Layout, canonical_tile, packed, read_packed
 from litefuse.kernels.gemm.quantized import PackedWeights
 from litefuse.kernels.views import KernelMath, Memory, View
-from litefuse.lang import Builder, Expr
+from litefuse.lang import Builder, Expr, Type
+from litefuse.lang.packed_bytes import BYTES, ONES
 
 Reader: TypeAlias = Callable[[Builder, Expr, Expr, Expr], Expr]
 """An element of B by batch, column and depth."""
@@ -41,6 +43,8 @@ class Gemm(ABC):
     is_exact_in_fp16 = False
     packed: PackedWeights | None = None
     """B as [batch * n, k], if it is quantised weights."""
+    as_bytes: ByteOperands | None = None
+    """If it is set, the elements of A and B are words of four bytes, and the sums are int32."""
     taps = 1
     """How many depths of A are one element of the input."""
 
@@ -60,6 +64,20 @@ class Gemm(ABC):
     def weights(self) -> Memory | None:
         """B as [batch, n, k], if it is constant floats."""
         return None
+
+    @property
+    def sum_type(self) -> Type:
+        return Type.I32 if self.as_bytes else Type.F32
+
+    @property
+    def shift(self) -> int:
+        """So many times the sum of a row's bytes must be added to each of its sums: see `RowSums`."""
+        return self.as_bytes.shift if self.as_bytes else 0
+
+    @property
+    def result_bytes(self) -> int:
+        """Of an element, as it is likely stored."""
+        return 1 if self.as_bytes else self.task.storage.itemsize
 
     @property
     def has_weights(self) -> bool:
@@ -93,7 +111,7 @@ class Gemm(ABC):
         return max(1, self.task.inputs[0].cost)
 
     @property
-    def a_run(self) -> int:
+    def a_run(self) -> float:
         """How many neighbouring depths of A, up to 8, one load can take."""
         return math.gcd(8, self.k // self.taps)
 
@@ -114,14 +132,18 @@ class Gemm(ABC):
         Copies to shared memory are up to a fifth faster from the wide one. A dense layer has only the other,
         since a language model can't afford one for prefill and one for decoding.
         """
-        is_fp16 = self.fits_fp16 or (self.weights is not None and self.weights.dtype == np.float16)
-        capabilities, dtype = self.task.capabilities, np.dtype(np.float16 if is_fp16 else np.float32)
-        for_tensor_cores = capabilities.mma and (self.fits_fp16 if self.may_round else capabilities.float_mma)
+        dtype, for_tensor_cores = self._weights_kind()
         columns, depths = canonical_tile(self.n, self.k, dtype, for_tensor_cores)
         is_dense = isinstance(self.task.op, Conv) and self.task.op.label == "fully_connected"
         if wide and for_tensor_cores and self.k > depths and not is_dense:
             depths *= 2
         return Layout(self.batch, self.n, self.k, dtype, columns, depths)
+
+    def _weights_kind(self) -> tuple[DType, bool]:
+        """Their type on the device, and whether tensor cores multiply them."""
+        is_fp16 = self.fits_fp16 or (self.weights is not None and self.weights.dtype == np.float16)
+        capabilities, dtype = self.task.capabilities, np.dtype(np.float16 if is_fp16 else np.float32)
+        return dtype, capabilities.mma and (self.fits_fp16 if self.may_round else capabilities.float_mma)
 
     def b(self, *tile: int, wants_wide: bool = False) -> Reader:
         """A tile's columns and depths give float weights a layout of their own, which costs a copy.
@@ -157,17 +179,24 @@ class _Convolution(Gemm):
         return self._filters.constant
 
     def _a(self, k: Builder, batch: Expr, row: Expr, depth: Expr) -> Expr:
+        shape, pixel, channel, where = self._under(k, row, depth)
+        if len(shape) == 1:
+            return self._image.at(k, (self.m, self.batch, self.k), (row, batch, depth), where)
+        return self._image.at(k, self._image.shape, (*pixel, batch * self._channels + channel), where)
+
+    def _under(self, k: Builder, row: Expr, depth: Expr) -> tuple[Shape, tuple[Expr, ...], Expr, Expr]:
+        """A shape of the image's pixels, the one at this place, the depth in it, and whether it exists."""
         image, window, where = self._image, self._window, depth < self.k
         if self.taps == 1 and window.stride == (1, 1) and not window.is_padded:
-            return image.at(k, (self.m, self.batch, self.k), (row, batch, depth), where)
+            return (self.m,), (row,), depth, where
         number, y, x = k.unravel(row, self.task.shape[:3])
         # By rows first: a row's taps and channels are one run of memory, which the algebra then sees.
-        tap_y, along = divmod(depth, window.size[1] * self._channels)
-        tap_x, channel = divmod(along, self._channels)
+        tap_y, along = divmod(depth, self.k // window.size[0])
+        tap_x, channel = divmod(along, self.k // self.taps)
         pixel = window.source(y, x, tap_y, tap_x)
         if window.is_padded:
             where &= KernelMath(k).inside(pixel, image.shape[1:3])
-        return image.at(k, image.shape, (number, *pixel, batch * self._channels + channel), where)
+        return image.shape[:3], (number, *pixel), channel, where
 
     def _b(self, k: Builder, batch: Expr, column: Expr, depth: Expr) -> Expr:
         if self.packed:
@@ -183,6 +212,57 @@ class _Convolution(Gemm):
         if self.packed:
             slot = _after(slot, operator.mul, self.packed.channel_scale(k, batch * self.n + column))
         return slot
+
+
+class _ByteConvolution(_Convolution):
+    """A depth is a word: four channels of one tap."""
+
+    def __init__(self, task: Task, op: Conv, operands: ByteOperands, filters: Memory) -> None:
+        super().__init__(task, op)
+        self.as_bytes, self._zero, shape = operands, operands.zero, self._filters.shape
+        self.k = self.taps * ceil_div(self._channels, BYTES)
+        self._words = weight_words(filters, shape, operands.shift)
+        self._terms = column_terms(filters, shape, operands) if operands.zero else None
+
+    @property
+    def weights(self) -> Memory:
+        return self._words
+
+    @property
+    def may_round(self) -> bool:
+        return False
+
+    @property
+    def a_run(self) -> float:
+        return 1 / BYTES if self._channels % BYTES else super().a_run
+
+    def _weights_kind(self) -> tuple[DType, bool]:
+        return self._words.dtype, self.task.capabilities.integer_mma
+
+    def _a(self, k: Builder, batch: Expr, row: Expr, depth: Expr) -> Expr:
+        pixels, pixel, within, where = self._under(k, row, depth)
+        shape = *pixels, self.batch, self._channels
+        word = image_word(k, self._image, self._zero, shape, (*pixel, batch), within, where)
+        if not (self._window.is_padded and self._zero):
+            return word
+        # Beyond the last depth the weights are zero, so only the sums of rows care.
+        padding = k.constant(self._zero * ONES, Type.U32)
+        return k.select(where, word, k.select(depth < self.k, padding, 0) if self.shift else padding)
+
+    def _slot(self, k: Builder, batch: Expr, row: Expr, column: Expr, where: Expr) -> OutputSlot:
+        slot = super()._slot(k, batch, row, column, where)
+        term = k.constant(0, Type.I32)
+        if self._terms:
+            term = self._terms.at(k, (self.batch, self.n), (batch, column), column < self.n)
+        return _after(slot, lambda total, own: k.cast(total + own, Type.F32), term)
+
+
+def _convolution(task: Task, op: Conv) -> Gemm:
+    operands, filters = op.as_bytes, task.inputs[1].constant
+    if operands and filters and (operands.is_deep or task.capabilities.prefers_bytes):
+        return _ByteConvolution(task, op, operands, filters)
+    insist(not (operands and operands.is_deep), "float32 can't hold its sums")
+    return _Convolution(task, op)
 
 
 def _after(slot: OutputSlot, function: Callable[[Expr, Expr], Expr], operand: Expr) -> OutputSlot:
@@ -213,6 +293,6 @@ class _MatMul(Gemm):
 
 def as_gemm(task: Task) -> Gemm:
     if Gemm not in task.notes:
-        task.notes[Gemm] = _Convolution(task, task.op) if isinstance(task.op, Conv) else _MatMul(task)
+        task.notes[Gemm] = _convolution(task, task.op) if isinstance(task.op, Conv) else _MatMul(task)
     gemm: Gemm = task.notes[Gemm]
     return gemm

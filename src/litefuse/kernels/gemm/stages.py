@@ -61,10 +61,12 @@ class SwizzledStages(Stages):
         return [list(map(k.half2, each[::2], each[1::2])) for each in elements]
 
     def lines(self, stage: Expr, line: Expr, chunk: Expr) -> Lines:
-        """Of fp16 values, from this line on, which is a multiple of 8."""
-        block, within = divmod(chunk, 8)
-        start = stage * (self._lines * self._depth) + ((block * self._lines + line) * 8 + within) * 8
-        return Lines(self.shared.buffer, start)
+        """From this line on, which is a multiple of 8."""
+        chunks = min(8, self._depth // self._run)
+        block, within = divmod(chunk, chunks)
+        place = (block * self._lines + line) * chunks + within
+        start = stage * (self._lines * self._depth) + place * self._run
+        return Lines(self.shared.buffer, start, line_bytes=16 * chunks)
 
 
 class PaddedStages(Stages):

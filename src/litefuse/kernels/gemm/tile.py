@@ -5,8 +5,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from litefuse._support.numeric import ceil_div, power_of_two_from
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.epilogue import OutputSlot, operands_of
@@ -92,7 +90,7 @@ class Tile:
         values = [variable.get() for _, _, variable in self._sums]
         if self.split > 1:
             pitch = _pitch(self._columns)
-            board = k.shared(np.float32, self.split * self._rows * pitch)
+            board = k.shared(values[0].type.dtype, self.split * self._rows * pitch)
             for (row, column, _), value in zip(self._sums, values, strict=True):
                 k.store(
                     board.buffer,

@@ -9,10 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from litefuse.ir.ops.elementwise import Elementwise
+from litefuse.kernels.byte_memory import ByteMemory
 from litefuse.kernels.candidate import Candidate, Refusal, Task
 from litefuse.kernels.epilogue import plain_epilogue
 from litefuse.kernels.gemm.families import MATMULS
+from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.pointwise import Pointwise
 from litefuse.kernels.views import Computed, Memory, Reshaped
 from litefuse.lang import Builder
@@ -64,7 +68,9 @@ def _split(task: Task) -> tuple[Task, Task]:
         view = image.inner if isinstance(image, Reshaped) else image
         if not isinstance(view, Computed) or (isinstance(view.op, Elementwise) and view.cost <= 1):
             raise Refusal("its input takes no more than a load")
-        stored = Memory(view.shape, task.storage)
+        stored, operands = Memory(view.shape, task.storage), as_gemm(task).as_bytes
+        if operands and task.capabilities.prefers_bytes:
+            stored = ByteMemory(view.shape, np.dtype(np.uint8), zero=operands.zero)
         task.notes[UnfusedPrologue] = (
             Task(view.op, view.inputs, [plain_epilogue(stored)], view.shape, task.capabilities, task.fp16),
             replace(task, inputs=[Reshaped(image.shape, stored), *others], notes={}),

@@ -105,7 +105,11 @@ class Machine:
             case ir.WarpgroupMma():
                 self._together(4 * WARP, "warpgroup MMA")
                 columns = 2 * len(statement.sums)
-                pairs = [[self._operand(a, 64), self._operand(b, columns)] for a, b in statement.mmas]
+                left, right = "u1", "i1" if isinstance(statement, ir.IntegerWarpgroupMma) else ""
+                pairs = [
+                    [self._operand(a, 64, right and left), self._operand(b, columns, right)]
+                    for a, b in statement.mmas
+                ]
                 self._mmas.append((statement, pairs))
             case ir.WarpgroupWait(pending):
                 while len(self._mmas) > pending:
@@ -159,7 +163,7 @@ class Machine:
         first = lanes[0]
         index, where = first.args
         values = self._read(first.value.buffer, index, len(lanes) * ir.elements(first), where)
-        values = values.view(np.uint32) if first.type is Type.HALF2 else values.astype(DTYPES[first.type])
+        values = values.view(np.uint32) if ir.elements(first) > 1 else values.astype(DTYPES[first.type])
         for position, lane in enumerate(lanes):
             self._named[lane] = values[:, position]
 
@@ -177,7 +181,8 @@ class Machine:
 
     def _start_copy(self, copy: ir.CopyAsync) -> None:
         values = self._read(copy.source, copy.source_index, copy.count, copy.where)[self._active]
-        at, threads = self._locate(copy.target, copy.target_index, copy.count, self._active)
+        values = values.view(copy.target.dtype)
+        at, threads = self._locate(copy.target, copy.target_index, values.shape[1], self._active)
         array = self._shared[copy.target]
         array.write(at, threads, None)
         self._copies[-1].append((array, at, threads, values))
@@ -199,8 +204,8 @@ class Machine:
         for position, result in enumerate(load.results):
             self._registers[result.value] = matrices[:, position].reshape(-1)
 
-    def _operand(self, operand: ir.Lines | list[Expr], lines: int) -> Callable[[], Array]:
-        """What gives its elements, by warpgroup, line and depth."""
+    def _operand(self, operand: ir.Lines | list[Expr], lines: int, as_bytes: str = "") -> Callable[[], Array]:
+        """What gives its elements, by warpgroup, line and depth; or its bytes, as this type."""
         if not isinstance(operand, ir.Lines):
             words = np.stack([self._each(x).reshape(-1, 8, 4) for x in operand]).reshape(2, 2, -1, 8, 4)
             held = words.transpose(2, 1, 3, 0, 4).reshape(-1, lines, 8)
@@ -218,7 +223,7 @@ class Machine:
             raise Fault(f"an operand in {buffer.name} is out of range or misaligned")
         at = swizzled(plain, size, operand.line_bytes) + self._slot[leaders, None, None] * buffer.size
         read = self._read_lines(buffer, at)
-        return lambda: read().astype(np.float32)
+        return lambda: read().view(as_bytes).astype(np.int32) if as_bytes else read().astype(np.float32)
 
     def _read_lines(self, buffer: Buffer, at: Array) -> Callable[[], Array]:
         """Start reading each warpgroup's elements. The result ends that, and gives them."""
@@ -228,7 +233,9 @@ class Machine:
     def _finish_mmas(self, mma: ir.WarpgroupMma, mmas: list[list[Callable[[], Array]]]) -> None:
         """The operands are read once more as the batch ends, so that a write in between shows."""
         if not mma.adds:
-            self._registers |= dict.fromkeys(mma.sums, np.zeros((), np.float32))
+            self._registers |= dict.fromkeys(
+                mma.sums, np.zeros((), np.int32 if isinstance(mma, ir.IntegerWarpgroupMma) else np.float32)
+            )
         for operands in mmas:
             a, b = (read() for read in operands)
             tiles = (a @ b.transpose(0, 2, 1)).reshape(-1, 2, 8, len(mma.sums) // 4, 4, 2)
@@ -240,14 +247,16 @@ class Machine:
     def _mma(self, mma: ir.Mma) -> None:
         self._together(WARP, "matmul")
 
-        def lines(registers: Sequence[Expr]) -> Array:
+        def lines(registers: Sequence[Expr], as_bytes: str) -> Array:
             """By warp, line and depth."""
             words = np.concatenate([self._each(x).reshape(-1, 8, 4) for x in registers], axis=2)
+            if isinstance(mma, ir.IntegerMma):
+                return words.view(as_bytes).astype(np.int32)
             return words if isinstance(mma, ir.FloatMma) else words.view(np.float16).astype(np.float32)
 
-        b = lines(mma.b).transpose(0, 2, 1)
+        b = lines(mma.b, "i1").transpose(0, 2, 1)
         for half in range(2):
-            product = lines(mma.a[half::2]) @ b
+            product = lines(mma.a[half::2], "u1") @ b
             for column, name in enumerate(mma.sums[2 * half : 2 * half + 2]):
                 old = self._registers[name]
                 self._registers[name] = np.where(

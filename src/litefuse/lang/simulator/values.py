@@ -37,8 +37,17 @@ def _on_half2(function: Callable[[Array, Array], Array], a: Array, b: Array) -> 
     return function(*pairs).view(np.uint32)[..., 0]
 
 
+def _add_dot(unsigned: Array, signed: Array, total: Array) -> Array:
+    a, b = (np.array(x, np.uint32)[..., None].view(kind) for x, kind in ((unsigned, "u1"), (signed, "i1")))
+    result: Array = total + (a.astype(np.int32) * b).sum(-1)
+    return result
+
+
 CALLS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
+    "add_dot": _add_dot,
+    "to_byte": lambda x, zero: np.fmin(np.fmax(np.floor(x) + zero, 0), 255),
+    "pack_bytes": lambda *values: sum(x.astype(np.int64) << 8 * i for i, x in enumerate(values)),
     "fast_exp2": np.exp2,
     "half_bits": half_bits,
     "half_from_bits": half_from_bits,

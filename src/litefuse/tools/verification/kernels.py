@@ -86,7 +86,7 @@ class _Walker:
         regions = [stored.region for stored in unit.stored]
         wholes = read_after(run.program, unit.numbers.stop, run.inputs, run.state, regions)
         return [
-            stored.within(whole).astype(stored.value.dtype).reshape(stored.value.shape)
+            stored.decoded(whole).reshape(stored.value.shape)
             for stored, whole in zip(unit.stored, wholes, strict=True)
         ]
 

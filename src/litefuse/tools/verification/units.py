@@ -31,6 +31,12 @@ class Stored(NamedTuple):
             return whole.reshape(self.value.shape)
         return whole.reshape(self.value.size // (self.columns.stop - self.columns.start), -1)[:, self.columns]
 
+    def decoded(self, whole: Array) -> Array:
+        """What is written, in the value's own type, given the region's contents."""
+        part = self.within(whole).astype(self.value.dtype)
+        is_bytes = self.region.dtype == np.uint8 and self.holder.dtype == np.float32
+        return part - np.float32(self.holder.byte_zero) if is_bytes else part
+
 
 class Unit(NamedTuple):
     """One kernel; or a few with scratch memory between them, as Winograd's are."""

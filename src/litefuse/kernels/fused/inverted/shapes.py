@@ -8,9 +8,10 @@ from litefuse.ir.ops.elementwise import Elementwise
 from litefuse.ir.ops.linear import Conv, Depthwise
 from litefuse.ir.ops.window import Window
 from litefuse.ir.sizes import common_divisor, is_fixed
+from litefuse.kernels.byte_memory import ByteMemory
 from litefuse.kernels.candidate import FusionPattern, Refusal, Task, insist
 from litefuse.kernels.fused.parts import is_pointwise, parts_of, sole_result
-from litefuse.kernels.gemm.operands import Operands, operands_for
+from litefuse.kernels.gemm.operands import FP16, INT8, Operands, operands_for
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.views import Computed, Memory, View
 
@@ -45,16 +46,25 @@ class Layers(NamedTuple):
         return operands_for(self.matmuls[0])
 
     @property
+    def floats(self) -> Operands:
+        """What the depthwise convolution works on."""
+        return _floats_beside(self.kind)
+
+    @property
     def channels(self) -> int:
         return self.filtered.shape[3]
 
     @property
     def widest_lanes(self) -> int:
-        return common_divisor(self.channels, self.kind.vector)
+        return common_divisor(self.channels, self.floats.vector)
 
     @property
     def outputs(self) -> int:
         return self.matmuls[-1].shape[3]
+
+
+def _floats_beside(kind: Operands) -> Operands:
+    return FP16 if kind is INT8 else kind
 
 
 def layers_of(task: Task) -> Layers:
@@ -79,6 +89,7 @@ def insist_on_fit(layers: Layers) -> None:
     first = layers.expand.inputs[0] if layers.expand else layers.image
     insist(first.cost <= 2, "the input is costly to compute")
     insist(layers.channels % 2 == 0, "the channels are odd")
+    insist(layers.kind is not INT8 or layers.channels % 4 == 0, "the channels don't fill whole words")
     if layers.expand:
         insist(layers.channels % 8 == 0, "the expanded channels aren't a multiple of 8")
         insist(as_gemm(layers.expand).k <= MAX_DEPTH, "the expansion is too deep for the registers")
@@ -119,9 +130,9 @@ def _projects(project: Task, producer: Task) -> bool:
 
 def _shared_result(task: Task, matmul: Task) -> Memory | None:
     """Shared memory holds the matmul's operands, which must round just as the tensor would."""
-    result = sole_result(task)
-    fits = result and result.dtype == operands_for(matmul).dtype and result.shape == task.shape
-    return result if fits else None
+    result, floats = sole_result(task), _floats_beside(operands_for(matmul))
+    is_exact = result and (result.dtype == floats.dtype or isinstance(result, ByteMemory))
+    return result if result and is_exact and result.shape == task.shape else None
 
 
 def _convolution_in(view: View, image: Memory | None) -> Computed | None:

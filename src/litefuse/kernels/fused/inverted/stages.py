@@ -18,11 +18,12 @@ from litefuse.kernels.fused.inverted.tiling import Tiling
 from litefuse.kernels.fused.parts import Intercepted, substituted
 from litefuse.kernels.fused.register_mma import joined, lines, own_depths
 from litefuse.kernels.gemm.fragments import WarpTile
-from litefuse.kernels.gemm.operands import FP16, Operands, multiply
+from litefuse.kernels.gemm.operands import FP16, INT8, Operands, multiply
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.teams import pairwise
 from litefuse.kernels.views import Computed, Index, View
 from litefuse.lang import Builder, Expr, Shared, Type
+from litefuse.lang.packed_bytes import BYTES, load_word, to_byte
 
 
 class Corner(NamedTuple):
@@ -50,12 +51,16 @@ class Patch(View):
 
 
 def _zeros(k: Builder, kind: Operands, size: int) -> Shared:
-    """They are zero after the next barrier."""
-    shared, zero = k.shared(kind.dtype, size), k.constant(0, Type.HALF2 if kind is FP16 else Type.F32)
+    """So many depths, which are zero after the next barrier. Words are held as their bytes."""
+    shared = k.shared(np.uint8 if kind is INT8 else kind.dtype, size * kind.channels)
+    zero, width = (
+        k.constant(0, Type.HALF2 if kind is FP16 else shared.buffer.register_type),
+        kind.vector * kind.channels,
+    )
     for first in range(0, size // kind.vector, k.thread.high + 1):
         vector = first + k.thread
-        for lane in range(0, kind.vector, kind.packed):
-            k.store(shared.buffer, vector * kind.vector + lane, zero, vector < size // kind.vector)
+        for lane in range(0, width, kind.packed):
+            k.store(shared.buffer, vector * width + lane, zero, vector < size // kind.vector)
     return shared
 
 
@@ -74,7 +79,7 @@ class Expansion:
             for n, pad, span in zip((height, width), window.padding, tiling.spans, strict=True)
         )
         corner = tile._replace(y=tile.y * window.stride[0], x=tile.x * window.stride[1])
-        self._kind, self._shared = kind, _zeros(k, kind, tiling.patch_size)
+        self._floats, self._shared = layers.floats, _zeros(k, layers.floats, tiling.patch_size)
         patch = Patch((batch, *padded, channels), self._shared, corner, tiling.spans[1], tiling.patch_pitch)
         self.filtered = _over_patch(layers, patch)
 
@@ -94,7 +99,8 @@ class Expansion:
 
         down, across, line, _ = k.unravel(k.thread, (grid.down, grid.across, 8, 4))
         first_row, first_column = down * (16 * grid.rows), across * (8 * grid.columns)
-        self._fragments = fragments = WarpTile(k, grid.rows, grid.columns, kind.dtype.itemsize)
+        fragments = WarpTile(k, grid.rows, grid.columns, layers.floats.dtype.itemsize, gemm.sum_type)
+        self._fragments, self._shift = fragments, gemm.shift
         self._sums = fragments.places(first_row, first_column)
         rows = [pixel(first_row + i * 8 + line) for i in range(2 * grid.rows)]
         columns = [tile.channel + first_column + fragments.column(j * 8 + line) for j in range(grid.columns)]
@@ -103,14 +109,14 @@ class Expansion:
         self._a = lines(k, kind, lambda row, depth: gemm.a(k, zero, row, depth), rows, depths)
         self._b = lines(k, kind, lambda column, depth: weight(k, zero, column, depth), columns, depths)
         self._slots = [gemm.slot(k, zero, pixel(row), tile.channel + column) for row, column, _ in self._sums]
-        self._places = [place(row, column) for row, column, _ in self._sums[:: kind.packed]]
+        self._places = [place(row, column) for row, column, _ in self._sums[:: layers.floats.packed]]
         self.needs = [*joined(self._b, self._a), *operands_of(self._slots)]
 
     def run(self) -> None:
         k = self._k
-        multiply(k, self._fragments.sums, self._a, self._b)
+        multiply(k, self._fragments.sums, self._a, self._b, self._shift)
         sums = [each.variable.get() for each in self._sums]
-        registers = self._kind.registers(k, list(map(self._inner.through, self._slots, sums)))
+        registers = self._floats.registers(k, list(map(self._inner.through, self._slots, sums)))
         for (index, belongs), register in zip(self._places, registers, strict=True):
             k.store(self._shared.buffer, index, register, belongs)
         k.barrier()
@@ -127,6 +133,7 @@ class Filtering:
 
     def __init__(self, k: Builder, layers: Layers, tiling: Tiling, tile: Corner, view: View) -> None:
         self._k, self._tiling, self._kind = k, tiling, layers.kind
+        self._as_bytes = as_gemm(layers.project).as_bytes if layers.project else None
         lanes, run, crews, turns = tiling.filtering
         shape = layers.filtered.shape
         self._inner = Intercepted(layers.depthwise) if layers.depthwise and layers.project else None
@@ -160,8 +167,13 @@ class Filtering:
         if self._inner:
             values = list(map(self._inner.through, self._slots, values))
         for number, (pixel, channel, is_own) in enumerate(self._places):
-            start = pixel * self._tiling.filtered_pitch + channel
-            for i, register in enumerate(self._kind.registers(k, values[number * lanes :][:lanes])):
+            start, own = (
+                pixel * self._tiling.filtered_pitch * self._kind.channels + channel,
+                values[number * lanes :][:lanes],
+            )
+            if self._as_bytes:
+                own = [to_byte(k, value, self._as_bytes.zero) for value in own]
+            for i, register in enumerate(self._kind.registers(k, own)):
                 k.store(shared.buffer, start + i * self._kind.packed, register, is_own)
         k.barrier()
 
@@ -174,6 +186,7 @@ class Projection:
         self._kind = kind = layers.kind
         self._k, self._tiling, self._grid = k, tiling, tiling.projection
         gemm, grid, (_, height, width, _) = as_gemm(layers.project), self._grid, layers.filtered.shape
+        self._sum_type, self._shift = gemm.sum_type, gemm.shift
         self.source = _zeros(k, kind, tiling.pixels * tiling.filtered_pitch)
         self._share, down, across, self._line, _ = k.unravel(
             k.thread, (grid.split, grid.down, grid.across, 8, 4)
@@ -203,13 +216,14 @@ class Projection:
 
         def element(row: Expr, depth: Expr) -> Expr:
             index = k.min(row, tiling.pixels - 1) * tiling.filtered_pitch + depth
-            return k.load(self.source.buffer, index)
+            buffer = self.source.buffer
+            return load_word(k, buffer, index * BYTES) if self._kind is INT8 else k.load(buffer, index)
 
         rows = [self._top + i * 8 + self._line for i in range(2 * grid.rows)]
-        sums = [[[k.variable(0.0) for _ in range(4)] for _ in range(grid.columns)] for _ in range(grid.rows)]
-        multiply(k, sums, lines(k, self._kind, element, rows, self._depths), self._b)
+        sums = WarpTile(k, grid.rows, grid.columns, 4, self._sum_type).sums
+        multiply(k, sums, lines(k, self._kind, element, rows, self._depths), self._b, self._shift)
 
-        board, pitch = k.shared(np.float32, tiling.board_size), tiling.board_pitch
+        board, pitch = k.shared(self._sum_type.dtype, tiling.board_size), tiling.board_pitch
         posts = [
             (row, self._left + j * 8 + k.thread % 4 * 2 + odd, fragment[i % 2 * 2 + odd].get())
             for i, row in enumerate(rows)

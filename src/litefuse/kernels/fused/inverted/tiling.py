@@ -84,7 +84,7 @@ class _Cost(NamedTuple):
     mmas: float
     instructions: float
     registers: float
-    fetched_elements: float
+    fetched_bytes: float
     shared_bytes: int
 
 
@@ -123,12 +123,13 @@ class Tiling:
         self.filtering = _crews(window, height, width, channels, self.threads, layers.widest_lanes)
         self.projection: Warps | None = None
         if layers.project:
-            self.projection = grid = _projection(self.pixels, self.outputs, channels, warps, kind.turn)
+            depth = channels // kind.channels
+            self.projection = grid = _projection(self.pixels, self.outputs, depth, warps, kind.turn)
             self.filtered_pitch = kind.turn * (grid.split * grid.depth // kind.turn | 1)
             self.board_pitch = 8 * (grid.columns * grid.across | 1)
             self.board_size = grid.split * self.pixels * self.board_pitch
             results = power_of_two_from(ceil_div(self.pixels * self.outputs, self.threads))
-            self.result_lanes = minimum(kind.vector, results)
+            self.result_lanes = minimum(layers.floats.vector, results)
 
     def fits(self, capabilities: Capabilities) -> bool:
         return (self.work.instructions <= MAX_INSTRUCTIONS) & fits(self.work, capabilities)
@@ -150,7 +151,7 @@ class Tiling:
             loads=total.loads,
             instructions=total.instructions,
             code=total.instructions,
-            group_bytes=layers.kind.dtype.itemsize * total.fetched_elements,
+            group_bytes=total.fetched_bytes,
             mmas=total.mmas,
             barriers=bool(layers.expand) + 2 * bool(layers.project),
             shared_bytes=total.shared_bytes,
@@ -170,7 +171,8 @@ class Tiling:
         registers += grid.columns * (grid.depth / kind.vector + 2) + maximum(0, sums - self._filtered_each)
         elements = math.prod(self.computed) * gemm.k / gemm.taps + self.channels * gemm.k
         loads = input_loads + grid.columns * grid.depth / kind.turn
-        return _Cost(loads, mmas, instructions, registers, elements, kind.dtype.itemsize * self.patch_size)
+        patch_bytes = self._layers.floats.dtype.itemsize * self.patch_size
+        return _Cost(loads, mmas, instructions, registers, kind.dtype.itemsize * elements, patch_bytes)
 
     @property
     def _filtered_each(self) -> int:
@@ -178,7 +180,7 @@ class Tiling:
 
     def _filtering_cost(self) -> _Cost:
         layers, crews = self._layers, self.filtering
-        window, packed = layers.window, layers.kind.packed
+        window, packed = layers.window, layers.floats.packed
         loads, instructions = crews.loads(window) / 2, 40.0 + crews.instructions(window)
         registers = window.taps * crews.lanes * (0.5 + 0.5 / packed) + self._filtered_each
         elements = self.channels * window.taps
@@ -187,7 +189,9 @@ class Tiling:
             instructions += 3 * loads
             registers += loads * crews.lanes / packed
             elements = elements + self.channels * math.prod(self.computed)
-        return _Cost(window.taps + loads, 0, instructions, registers, elements, 0)
+        return _Cost(
+            window.taps + loads, 0, instructions, registers, layers.floats.dtype.itemsize * elements, 0
+        )
 
     def _projection_cost(self, task: Task) -> _Cost:
         grid, kind = self.projection, self._layers.kind
@@ -199,4 +203,5 @@ class Tiling:
         instructions += results * (2 * grid.split + 2 * task.outputs[0].cost)
         registers = grid.columns * grid.depth / kind.vector + 2 * results
         shared_bytes = kind.dtype.itemsize * self.pixels * self.filtered_pitch + 4 * self.board_size
-        return _Cost(reads, mmas, instructions, registers, self.channels * self.outputs, shared_bytes)
+        fetched = kind.dtype.itemsize * self.channels // kind.channels * self.outputs
+        return _Cost(reads, mmas, instructions, registers, fetched, shared_bytes)

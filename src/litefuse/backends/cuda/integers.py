@@ -1,0 +1,117 @@
+"""The device functions for bytes: their conversions, dot products and MMAs.
+
+Instructions that convert between floats and integers, or round, run at an eighth of the usual rate. These
+functions use the few that don't.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+from litefuse.backends.cuda.intrinsics import INLINE
+from litefuse.lang.expr import Expr
+from litefuse.lang.packed_bytes import clipped_floor, is_byte_load
+from litefuse.lang.types import Type
+
+BYTE = re.compile(r"\(\(int\)\(unsigned char\)\(([\w.]+) >> (\d+)\)\)")
+"""How the renderer's `load` spells an element of a tensor of bytes."""
+OPS = ("call", "cast", "min", "sub")
+"""Of the expressions that `quicker` may know."""
+
+
+def _turing_mma(sums: str, a: int, b: int) -> str:
+    return f'"mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {{{sums}}}, {{%{a}}}, {{%{b}}}, {{{sums}}};"'
+
+
+HELPERS = {
+    # The byte becomes the last digits of 2²³.
+    "from_byte": f"""{INLINE} float from_byte(uint word, int byte, float zero) {{
+  return __uint_as_float(__byte_perm(word, 0x4b000000u, 0x7440 + byte)) - (0x1p23f + zero);
+}}""",
+    # Rounded down, a sum has the same whole part as the exact one.
+    "plus_zero": f"""{INLINE} float plus_zero(float x, float zero) {{
+  return zero == 0.0f ? x : __fadd_rd(x, zero);
+}}""",
+    "to_byte": f"""{INLINE} int to_byte(float x, float zero) {{
+  int i; asm("cvt.rzi.sat.u8.f32 %0, %1;" : "=r"(i) : "f"(plus_zero(x, zero))); return i;
+}}""",
+    # The assembler makes one instruction of these three.
+    "to_bytes": f"""{INLINE} uint to_bytes(float x, float x_zero, float y, float y_zero, uint above) {{
+#if __CUDA_ARCH__ >= 750
+  asm("{{.reg .s32 x, y; cvt.rzi.s32.f32 x, %1; cvt.rzi.s32.f32 y, %2;"
+      " cvt.pack.sat.u8.s32.b32 %0, y, x, %0;}}"
+      : "+r"(above) : "f"(plus_zero(x, x_zero)), "f"(plus_zero(y, y_zero)));
+  return above;
+#else
+  return to_byte(x, x_zero) | to_byte(y, y_zero) << 8 | above << 16;
+#endif
+}}""",
+    # Floats of this size have no fraction.
+    "clipped_floor": f"""{INLINE} float clipped_floor(float x, float low, float high) {{
+  return fminf(fmaxf(__fadd_rd(x, 0x1.8p23f), 0x1.8p23f + low), 0x1.8p23f + high) - 0x1.8p23f;
+}}""",
+    "add_dot": f"""{INLINE} int add_dot(uint a, uint b, int total) {{
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;
+}}""",
+    "integer_mma": f"""{INLINE} void integer_mma(int& c0, int& c1, int& c2, int& c3,
+    uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
+#if __CUDA_ARCH__ >= 800
+  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
+      " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+#else
+  asm volatile({_turing_mma("%0, %1", 4, 8)}
+      {_turing_mma("%2, %3", 5, 8)}
+      {_turing_mma("%0, %1", 6, 9)}
+      {_turing_mma("%2, %3", 7, 9)}
+#endif
+      : "+r"(c0), "+r"(c1), "+r"(c2), "+r"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}}""",
+}
+
+
+def warpgroup_mma(count: int, adds: bool) -> tuple[str, str]:
+    """The name and definition of an MMA that adds to so many sums in each thread."""
+    name, sums = f"integer_warpgroup_mma{2 * count}" + "_from_zero" * (not adds), range(count)
+    return (
+        name,
+        f"""{INLINE} void {name}({", ".join(f"int& c{i}" for i in sums)},
+    unsigned long long a, unsigned long long b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{2 * count}k32.s32.u8.s8"
+      " {{{", ".join(f"%{i}" for i in sums)}}}, %{count}, %{count + 1}, {adds:d};"
+      : {", ".join(f'"{"+" if adds else "="}r"(c{i})' for i in sums)} : "l"(a), "l"(b) : "memory");
+}}""",
+    )
+
+
+def are_conversions(values: Sequence[Expr]) -> bool:
+    return len(values) % 2 == 0 and all(x.op == "call" and x.value == "to_byte" for x in values)
+
+
+def packed(values: Sequence[Expr], text: Callable[[Expr], str], helper: Callable[[str], str]) -> str:
+    """The word of two or four such conversions."""
+    word = "0u"
+    for first in reversed(range(0, len(values), 2)):
+        arguments = ", ".join(text(x) for value in values[first : first + 2] for x in value.args)
+        word = f"{helper('to_bytes')}({arguments}, {word})"
+    return word
+
+
+def quicker(value: Expr, text: Callable[[Expr], str], helper: Callable[[str], str]) -> str | None:
+    """An expression's text, if one of the functions here computes it."""
+    if value.op == "call" and value.value == "pack_bytes":
+        return packed(value.args, text, helper)
+    if value.type is not Type.F32:
+        return None
+    if parts := clipped_floor(value):
+        return f"{helper('clipped_floor')}({text(parts[0])}, {parts[1]}f, {parts[2]}f)"
+    is_centred = value.op == "sub" and _is_zero_point(value.args[1])
+    byte, zero = value.args if is_centred else (value, value.pool.constant(0.0, Type.F32))
+    if byte.op == "cast" and is_byte_load(byte.args[0]) and (found := BYTE.fullmatch(text(byte.args[0]))):
+        return f"{helper('from_byte')}({found[1]}, {int(found[2]) // 8}, {text(zero)})"
+    return None
+
+
+def _is_zero_point(value: Expr) -> bool:
+    """Whether a float can add it to 2²³ exactly."""
+    if value.op == "select":
+        return all(map(_is_zero_point, value.args[1:]))
+    return value.is_constant and float(value.value).is_integer() and abs(float(value.value)) < 2**22

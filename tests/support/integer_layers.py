@@ -1,0 +1,113 @@
+"""Fully quantised layers for the families that multiply bytes. Each operator is judged alone."""
+
+import functools
+
+import numpy as np
+
+from tests.support import quantized as q
+from tests.support.builder import Builder
+from tests.support.converter import convert
+from tests.support.forcing import Family
+from tests.support.layers import concat, conv, dense, depthwise, pad_image
+from tests.support.random_quantized import RandomQuantized
+
+
+def lopsided(g, shape):
+    """Its zero point is far from both the middle and the ends."""
+    return g.input(shape, -1.0, 3.0)
+
+
+def odd(g):
+    """No size is a multiple of any tile's, or of a word."""
+    return conv(lopsided(g, (2, 5, 7, 13)), 37, 3, dilation=(1, 2), activation="RELU_N1_TO_1")
+
+
+def padded_with_zero_point(g):
+    """The second layer copies whole vectors, and its padding is no zero byte."""
+    x = conv(lopsided(g, (1, 7, 9, 4)), 48)
+    return conv(pad_image(x, (2, 0), (1, 3)), 40, 3, stride=2, padding="VALID"), conv(x, 48, 3) - x
+
+
+def bottleneck(g):
+    x = conv(lopsided(g, (2, 6, 5, 3)), 80, 3, activation="RELU")
+    narrow = conv(conv(x, 32, activation="RELU"), 64, 3, activation="RELU")
+    return conv(narrow, 80).op("ADD", x, activation="RELU")
+
+
+def groups_into_concat(g):
+    x = conv(lopsided(g, (1, 6, 7, 8)), 72, activation="RELU6")
+    return concat([conv(x, 48, 2, groups=2, activation="RELU6"), conv(x, 24)])
+
+
+def few_rows(g):
+    return dense(dense(lopsided(g, (3, 301)), 70, activation="RELU"), 5)
+
+
+def inverted_residual(g):
+    x = conv(lopsided(g, (1, 7, 6, 3)), 24)
+    return conv(depthwise(conv(x, 136, activation="RELU6"), activation="RELU6"), 24) + x
+
+
+def strided_block(g):
+    """No activation makes any zero point the byte 0."""
+    return conv(depthwise(conv(lopsided(g, (2, 9, 8, 7)), 40, 3), 5, stride=2), 13)
+
+
+def separable(g):
+    x = lopsided(g, (1, 7, 9, 76))
+    return conv(depthwise(depthwise(x, stride=2), activation="RELU6"), 21)
+
+
+def _deep(g, dtype):
+    """Inputs and weights at their ends. Sums pass 2²⁶ on the way, and cancel to little."""
+    limits, shape, half = np.iinfo(dtype), (1, 5, 7, 512), 256
+    x = limits.max - g.rng.integers(0, 3, shape)
+    low, high = (-127, 127) if dtype == np.int8 else (1, 255)
+    signs = np.where(
+        np.arange(18)[:, None, None, None] % 2, *np.where(np.arange(512) < half, [[0], [1]], [[1], [0]])
+    )
+    weights = np.where(signs, high, low) + np.zeros((18, 3, 3, 512), int)
+    weights[-2:] = np.reshape([low, high], (2, 1, 1, 1))  # these saturate
+    weights[:-2, 1, 1, 0] += np.where(signs[:-2, 0, 0, 0], -1, 1) * np.arange(16)
+    scales = np.linspace(0.5, 1, 18) if dtype == np.int8 else 1
+    inputs = (
+        g.given(x.astype(dtype), quantization=q.parameters(1, limits.min + 9)),
+        g.constant(weights.astype(dtype), quantization=q.parameters(scales, 128 * (dtype == np.uint8))),
+        g.constant(np.arange(18, dtype=np.int32) * 97, quantization=q.parameters(scales)),
+    )
+    options = {"padding": 0, "stride_w": 1, "stride_h": 1}
+    return [g.op("CONV_2D", *inputs, **options, outputs=q.result(g, dtype, 120, limits.min + 100))]
+
+
+@functools.cache
+def layers_named(name):
+    """The name is a function's, and then a type's."""
+    kind, dtype = name.split("-")
+    g = Builder(len(name))
+    g.finish(*(_deep(g, np.dtype(dtype)) if kind == "deep" else convert(g, globals()[kind], dtype)))
+    return RandomQuantized(g.graph, g.first_inputs())
+
+
+SIGNED = [
+    "bottleneck-int8",
+    "deep-int8",
+    "padded_with_zero_point-int8",
+    "odd-int8",
+    "groups_into_concat-int8",
+]
+UNSIGNED = ["deep-uint8", "padded_with_zero_point-uint8", "odd-uint8", "bottleneck-uint8"]
+BOTH = [name for pair in zip(SIGNED, [*UNSIGNED, "odd-int8"], strict=True) for name in pair][:-1]
+FEW_ROWS = ["few_rows-int8", "few_rows-uint8"]
+BLOCKS = ["inverted_residual-int8", "strided_block-uint8", "inverted_residual-uint8", "strided_block-int8"]
+
+INTEGER_FAMILIES = [
+    Family("integer warpgroup mma", SIGNED, needs="warpgroup_mma"),
+    Family("staged integer mma", BOTH, needs="integer_mma"),
+    Family("direct integer mma", BOTH + FEW_ROWS, needs="integer_mma"),
+    Family("staged dot", BOTH, needs="prefers_bytes"),
+    Family("direct dot", BOTH + FEW_ROWS, needs="prefers_bytes"),
+    Family("fused inverted residual", BLOCKS, needs="integer_mma"),
+    Family("fused separable", ["separable-uint8", "separable-int8"], needs="integer_mma"),
+    Family("unfused", ["separable-int8"], needs="prefers_bytes"),
+]
+"""Their `case_names` are for `layers_named`."""
