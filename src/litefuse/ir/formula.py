@@ -125,6 +125,10 @@ class Math(ABC):
     def to_float(self, value: Scalar) -> Scalar:
         return self.cast(value, np.float32)
 
+    def to_integer(self, value: Scalar) -> Scalar:
+        """A quantised value as an int32."""
+        return self.cast(value, np.int32)
+
     def fold(
         self, count: int, start: Sequence[Scalar], step: Callable[..., Sequence[Scalar]]
     ) -> Sequence[Scalar]:

@@ -19,6 +19,7 @@ from litefuse.ir.formula import MAX_UNROLLED, Formula, Math, Scalar
 from litefuse.ir.ops.elementwise import Elementwise, broadcast_coordinates
 from litefuse.ir.sizes import is_fixed
 from litefuse.lang import Builder, Expr, Operand, Space, Type
+from litefuse.lang.packed_bytes import to_integer
 
 
 def register_type(dtype: DTypeLike) -> Type:
@@ -326,6 +327,9 @@ class KernelMath(Math):
 
     def _convert(self, value: Scalar, dtype: DType) -> Scalar:
         return self._k.cast(value, register_type(dtype))
+
+    def to_integer(self, value: Scalar) -> Scalar:
+        return to_integer(self._k, self._k.value(value))
 
     def to_index(self, value: Scalar) -> Scalar:
         return self._k.cast(value, Type.INDEX)

@@ -1,6 +1,6 @@
 """Quantised values as bytes, and four of those in a uint32, which is called a *word* here.
 
-The first byte is the lowest. Only `word_of` and `dot` work without the capability `integer_dot`.
+The first byte is the lowest. `load_word` needs the capability `integer_dot`, which makes the rest cheap.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ BYTES = 4
 """In a word."""
 HIGHEST = 255
 ONES = 0x01010101
+CONVERSIONS = {"floor": "floor_to_byte", "rint": "rint_to_byte", "cast": "integer_to_byte"}
+"""The functions that round a number in some way, add a zero point, and saturate. NaN gives 0."""
 
 
 def from_byte(k: Builder, byte: Expr, zero: int) -> Expr:
@@ -28,42 +30,69 @@ def from_byte(k: Builder, byte: Expr, zero: int) -> Expr:
 
 def to_byte(k: Builder, value: Expr, zero: int) -> Expr:
     """A whole float plus `zero`, saturated to a byte, as an int32."""
-    moved = _stored_byte(value, zero)
-    if moved is not None:
-        return moved
+    if (stored := _stored(value)) and zero - stored[1] == -np.iinfo(stored[0].value.buffer.dtype).min:
+        return stored[0] + (zero - stored[1])
     if not k.capabilities.integer_dot:
         return k.pool.make("cast", Type.I32, (k.min(k.max(value + float(zero), 0.0), float(HIGHEST)),))
-    # The conversion itself rounds down and saturates, so a requantisation needs neither.
-    if parts := clipped_floor(value):
-        value, low, high = parts
+    # The conversion itself rounds and saturates, so a requantisation needs neither.
+    rounding = "rint"
+    if parts := requantization(value):
+        rounding, value, low, high = parts
         if high + zero < HIGHEST:
             value = k.min(k.max(value, low), high)
         elif low + zero > 0:
             value = k.max(value, low)
-    return k.pool.make("call", Type.I32, (value, k.value(float(zero))), "to_byte")
+    return k.pool.make("call", Type.I32, (value, k.typed(zero, value.type)), CONVERSIONS[rounding])
 
 
-def clipped_floor(value: Expr) -> tuple[Expr, float, float] | None:
-    """The parts of min(max(floor(x), low), high), where the bounds are whole numbers of up to 21 bits."""
-    if value.op != "min" or value.args[0].op != "max":
+def to_integer(k: Builder, value: Expr) -> Expr:
+    """A whole float of up to 21 bits, as an int32."""
+    if stored := _stored(value):
+        return stored[0] - stored[1]
+    rounding, inner, low, high = requantization(value) or ("", value, 0, 0)
+    if rounding == "cast":
+        return value.args[0]
+    if not k.capabilities.integer_dot or value.is_constant:
+        return k.pool.make("cast", Type.I32, (value,))
+    near = k.min(k.max(inner, low), high) if rounding == "rint" else value
+    return k.pool.make("call", Type.I32, (near,), "nearest_integer")
+
+
+def requantization(value: Expr) -> tuple[str, Expr, int, int] | None:
+    """Of a float that is a number made whole within small bounds: the way, that number, and the bounds."""
+    is_integer = value.op == "cast" and value.args[0].type is Type.I32
+    clipped = value.args[0] if is_integer else value
+    if value.type is not Type.F32 or clipped.op != "min" or clipped.args[0].op != "max":
         return None
-    (floor, lowest), highest = value.args[0].args, value.args[1]
-    if not (floor.op == "call" and floor.value == "floor" and lowest.is_constant and highest.is_constant):
+    (inner, lowest), highest = clipped.args[0].args, clipped.args[1]
+    if not (lowest.is_constant and highest.is_constant):
         return None
     low, high = float(lowest.value), float(highest.value)
-    is_plain = low.is_integer() and high.is_integer() and -(2**21) <= low <= high <= 2**21
-    return (floor.args[0], low, high) if is_plain and value.type is Type.F32 else None
-
-
-def _stored_byte(value: Expr, zero: int) -> Expr | None:
-    """The same without floats, if the value is just a byte of memory less its zero point."""
-    own_zero = 0.0
-    if value.op == "sub" and value.args[1].is_constant:
-        value, own_zero = value.args[0], float(value.args[1].value)
-    if value.op != "cast" or (load := value.args[0]).op != "load":
+    if not (low.is_integer() and high.is_integer() and -(2**21) <= low <= high <= 2**21):
         return None
-    lift = {"uint8": 0, "int8": 128}.get(load.value.buffer.dtype.name)
-    return load + lift if lift is not None and lift == zero - own_zero else None
+    if is_integer:  # shifted right, it has room for a zero point
+        is_shifted = inner.op == "shift_right" and inner.args[1].is_constant and inner.args[1].value > 0
+        return ("cast", inner, int(low), int(high)) if is_shifted else None
+    is_rounded = inner.op == "call" and inner.value in CONVERSIONS
+    return (inner.value, inner.args[0], int(low), int(high)) if is_rounded else None
+
+
+def _stored(value: Expr) -> tuple[Expr, int] | None:
+    """If a float is just a byte of memory less a zero point: those."""
+    zero = 0.0
+    if value.op == "sub" and value.args[1].is_constant:
+        value, zero = value.args[0], float(value.args[1].value)
+    if value.op != "cast" or (load := value.args[0]).op != "load" or not zero.is_integer():
+        return None
+    return (load, int(zero)) if load.value.buffer.dtype in (np.int8, np.uint8) else None
+
+
+def are_conversions(values: Sequence[Expr]) -> bool:
+    """Whether `to_byte` computes them all, and in one way."""
+    first = values[0]
+    if first.op != "call" or first.value not in CONVERSIONS.values():
+        return False
+    return all(x.op == "call" and x.value == first.value and x.args[1] is first.args[1] for x in values)
 
 
 def is_byte_load(value: Expr) -> bool:
@@ -82,7 +111,7 @@ def word_of(k: Builder, values: Sequence[Expr]) -> Expr:
     """Of four int32 from 0 to 255. Neighbours in memory are just read as one."""
     if k.capabilities.integer_dot and is_byte_load(values[0]) and are_neighbours(values):
         return load_word(k, values[0].value.buffer, *values[0].args)
-    if k.capabilities.integer_dot and all(x.op == "call" and x.value == "to_byte" for x in values):
+    if k.capabilities.integer_dot and are_conversions(values):
         return k.pool.make("call", Type.U32, tuple(values), "pack_bytes")
     words = [k.cast(value, Type.U32) for value in values]
     return functools.reduce(operator.add, (word * (1 << 8 * i) for i, word in enumerate(words)))

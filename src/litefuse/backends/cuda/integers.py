@@ -9,13 +9,42 @@ from collections.abc import Callable, Sequence
 
 from litefuse.backends.cuda.intrinsics import INLINE
 from litefuse.lang.expr import Expr
-from litefuse.lang.packed_bytes import clipped_floor, is_byte_load
+from litefuse.lang.packed_bytes import is_byte_load, requantization
 from litefuse.lang.types import Type
 
 BYTE = re.compile(r"\(\(int\)\(unsigned char\)\(([\w.]+) >> (\d+)\)\)")
 """How the renderer's `load` spells an element of a tensor of bytes."""
+WHOLE = "0x1.8p23f"
+"""Floats near this have no fraction, and their bits count in ones."""
 OPS = ("call", "cast", "min", "sub")
 """Of the expressions that `quicker` may know."""
+
+
+def _clipped(name: str, mode: str) -> str:
+    return f"""{INLINE} float clipped_{name}(float x, float low, float high) {{
+  return __fadd_{mode}(fminf(fmaxf(x, low), high), {WHOLE}) - {WHOLE};
+}}"""
+
+
+def _conversions(name: str, type: str, mode: str) -> dict[str, str]:
+    """Of one number to a byte; and of two, below a word's earlier ones, which assemble to one instruction."""
+    plus, constraint = (f"{name}_plus({{}}, zero)", "f") if mode else ("{} + zero", "r")
+    x, y = (f'"{constraint}"({plus.format(each)})' for each in "xy")
+    one, two = (f"cvt.{mode}.sat.u8.f32", f"cvt.{mode}.s32.f32") if mode else ("cvt.sat.u8.s32", "mov.s32")
+    return {
+        f"{name}_to_byte": f"""{INLINE} int {name}_to_byte({type} x, {type} zero) {{
+  int i; asm("{one} %0, %1;" : "=r"(i) : {x}); return i;
+}}""",
+        f"{name}_to_bytes": f"""{INLINE} uint {name}_to_bytes({type} x, {type} y, {type} zero, uint above) {{
+#if __CUDA_ARCH__ >= 750
+  asm("{{.reg .s32 x, y; {two} x, %1; {two} y, %2; cvt.pack.sat.u8.s32.b32 %0, y, x, %0;}}"
+      : "+r"(above) : {x}, {y});
+  return above;
+#else
+  return {name}_to_byte(x, zero) | {name}_to_byte(y, zero) << 8 | above << 16;
+#endif
+}}""",
+    }
 
 
 def _turing_mma(sums: str, a: int, b: int) -> str:
@@ -28,26 +57,19 @@ HELPERS = {
   return __uint_as_float(__byte_perm(word, 0x4b000000u, 0x7440 + byte)) - (0x1p23f + zero);
 }}""",
     # Rounded down, a sum has the same whole part as the exact one.
-    "plus_zero": f"""{INLINE} float plus_zero(float x, float zero) {{
+    "floor_plus": f"""{INLINE} float floor_plus(float x, float zero) {{
   return zero == 0.0f ? x : __fadd_rd(x, zero);
 }}""",
-    "to_byte": f"""{INLINE} int to_byte(float x, float zero) {{
-  int i; asm("cvt.rzi.sat.u8.f32 %0, %1;" : "=r"(i) : "f"(plus_zero(x, zero))); return i;
+    "rint_plus": f"""{INLINE} float rint_plus(float x, float zero) {{
+  return zero == 0.0f ? x : __fadd_rn(x, {WHOLE}) - ({WHOLE} - zero);
 }}""",
-    # The assembler makes one instruction of these three.
-    "to_bytes": f"""{INLINE} uint to_bytes(float x, float x_zero, float y, float y_zero, uint above) {{
-#if __CUDA_ARCH__ >= 750
-  asm("{{.reg .s32 x, y; cvt.rzi.s32.f32 x, %1; cvt.rzi.s32.f32 y, %2;"
-      " cvt.pack.sat.u8.s32.b32 %0, y, x, %0;}}"
-      : "+r"(above) : "f"(plus_zero(x, x_zero)), "f"(plus_zero(y, y_zero)));
-  return above;
-#else
-  return to_byte(x, x_zero) | to_byte(y, y_zero) << 8 | above << 16;
-#endif
-}}""",
-    # Floats of this size have no fraction.
-    "clipped_floor": f"""{INLINE} float clipped_floor(float x, float low, float high) {{
-  return fminf(fmaxf(__fadd_rd(x, 0x1.8p23f), 0x1.8p23f + low), 0x1.8p23f + high) - 0x1.8p23f;
+    **_conversions("floor", "float", "rzi"),
+    **_conversions("rint", "float", "rni"),
+    **_conversions("integer", "int", ""),
+    "clipped_floor": _clipped("floor", "rd"),
+    "clipped_rint": _clipped("rint", "rn"),
+    "nearest_integer": f"""{INLINE} int nearest_integer(float x) {{
+  return __float_as_int(__fadd_rn(x, {WHOLE})) - __float_as_int({WHOLE});
 }}""",
     "add_dot": f"""{INLINE} int add_dot(uint a, uint b, int total) {{
   asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;
@@ -82,16 +104,11 @@ def warpgroup_mma(count: int, adds: bool) -> tuple[str, str]:
     )
 
 
-def are_conversions(values: Sequence[Expr]) -> bool:
-    return len(values) % 2 == 0 and all(x.op == "call" and x.value == "to_byte" for x in values)
-
-
 def packed(values: Sequence[Expr], text: Callable[[Expr], str], helper: Callable[[str], str]) -> str:
-    """The word of two or four such conversions."""
-    word = "0u"
+    """The word of two or four conversions to bytes."""
+    word, function, zero = "0u", helper(values[0].value + "s"), text(values[0].args[1])
     for first in reversed(range(0, len(values), 2)):
-        arguments = ", ".join(text(x) for value in values[first : first + 2] for x in value.args)
-        word = f"{helper('to_bytes')}({arguments}, {word})"
+        word = f"{function}({text(values[first].args[0])}, {text(values[first + 1].args[0])}, {zero}, {word})"
     return word
 
 
@@ -101,8 +118,8 @@ def quicker(value: Expr, text: Callable[[Expr], str], helper: Callable[[str], st
         return packed(value.args, text, helper)
     if value.type is not Type.F32:
         return None
-    if parts := clipped_floor(value):
-        return f"{helper('clipped_floor')}({text(parts[0])}, {parts[1]}f, {parts[2]}f)"
+    if value.op == "min" and (parts := requantization(value)):
+        return f"{helper('clipped_' + parts[0])}({text(parts[1])}, {parts[2]}, {parts[3]})"
     is_centred = value.op == "sub" and _is_zero_point(value.args[1])
     byte, zero = value.args if is_centred else (value, value.pool.constant(0.0, Type.F32))
     if byte.op == "cast" and is_byte_load(byte.args[0]) and (found := BYTE.fullmatch(text(byte.args[0]))):

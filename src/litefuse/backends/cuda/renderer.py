@@ -15,6 +15,7 @@ from litefuse.backends.cuda.intrinsics import HELPERS, WORDS, describe_lines, gl
 from litefuse.lang import cluster_ir, ir
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Space
+from litefuse.lang.packed_bytes import are_conversions
 from litefuse.lang.renderer import ENTRY, Renderer
 from litefuse.lang.types import FLOATS, Type
 
@@ -195,7 +196,7 @@ class CudaRenderer(Renderer):
         elif buffer.dtype.itemsize < 4 and type is not Type.HALF2:
             size = buffer.dtype.itemsize
             nbytes, values, type = size * len(values), _pack_integers(values, size), Type.U32
-            if size == 1 and integers.are_conversions(store.values):
+            if size == 1 < nbytes and are_conversions(store.values):
                 fours = (store.values[first : first + 4] for first in range(0, nbytes, 4))
                 values = [integers.packed(four, self.text, self.helper) for four in fours]
             if nbytes < 4:

@@ -26,7 +26,7 @@ _MAX_FACTOR = 2.0**63
 """Times any bias, it stays within float32."""
 _MAX_OFFSET = 2.0**19
 """A bias of more steps is added before the scaling, since the sum may cancel it and leave only roundings."""
-_MAX_ADDED_FACTOR = 2.0**10
+_MULTIPLIER_BITS = 21
 
 
 class Roles(NamedTuple):
@@ -139,23 +139,25 @@ def lower_total(site: Site, lowering: Lowering) -> list[Value] | None:
 
 
 def lower_addition(site: Site, lowering: Lowering) -> list[Value] | None:
-    """ADD or SUB of bytes, as two multiply-adds. None for other tensors."""
+    """ADD or SUB of bytes, in the fixed point of LiteRT's default kernels. None for other tensors."""
     a, b, target = (*map(narrow_encoding, (*site.input_tensors, *site.outputs)), None, None)[:3]
     if not (a and b and target and len(site.inputs) == 2 and len(site.outputs) == 1):
         return None
-    if not all(x.is_uniform and x.dtype.itemsize == 1 and x.scale > 0 for x in (a, b, target)):
+    if not all(x.is_uniform and x.byte_zero is not None and x.scale > 0 for x in (a, b, target)):
         return None
     is_sum = site.operator.name == "ADD"
     code = site.options("AddOptions" if is_sum else "SubOptions").fused_activation_function
-    first, second = (float(x.scale) / float(target.scale) for x in (a, b))
-    if code not in (0, *_CLAMPS) or max(first, second) > _MAX_ADDED_FACTOR:
+    with np.errstate(over="ignore"):
+        factors = [float(x.scale / target.scale) for x in (a, b)]
+    shift = _MULTIPLIER_BITS - math.frexp(max(factors))[1]
+    if code not in (0, *_CLAMPS) or not (math.isfinite(max(factors)) and 12 <= shift <= 30):
         return None
-    second, (low, high) = second if is_sum else -second, _bounds(target, code)
+    first, second = (round(math.ldexp(factor, shift)) for factor in factors)
+    second, (low, high) = second if is_sum else -second, map(int, _bounds(target, code))
 
     def function(m: Math, x: Scalar, y: Scalar) -> Scalar:
-        if low >= 0:  # no tie below zero matters, so the half goes into a multiply-add
-            return m.clip(m.call("floor", x * first + (y * second + 0.5)), low, high)
-        return m.clip(nearest(m, x * first + y * second), low, high)
+        total = m.to_integer(x) * first + m.to_integer(y) * second + (1 << shift - 1)
+        return m.to_float(m.clip(total >> shift, low, high))
 
     op = Elementwise(site.operator.name.lower(), function)
     return [encoded(site.apply(op, *site.all_inputs()), target)]
@@ -182,6 +184,11 @@ def lower_matmul(site: Site, lowering: Lowering) -> list[Value] | None:
     require(
         bool((np.abs(factors) < _MAX_FACTOR).all()), "its output's scale is far too small for its inputs'"
     )
+    if x.dtype.itemsize == 1:  # rounded twice, as LiteRT's default kernels have them
+        with np.errstate(over="ignore", under="ignore"):
+            products = weights.scale.ravel() * x.scale
+        is_normal = np.isfinite(products) & (np.abs(products) >= np.finfo(FLOAT).tiny)
+        factors = np.where(is_normal, products / target.scale, factors).astype(np.float64)
     has_64_bit_sums = x.dtype == np.int16 and (bias is None or bias.dtype == np.int64)
     if has_64_bit_sums and site.operator.name != "FULLY_CONNECTED":
         factors = _to_15_bits(factors)
@@ -203,7 +210,7 @@ def lower_matmul(site: Site, lowering: Lowering) -> list[Value] | None:
             if (cancelled * np.abs(factors) > _MAX_OFFSET).any():
                 large_bias = graph.constant(bias.data.ravel())
     sums = accurate_matmul(graph, sums, region.nodes, (x, weights), _step_before(factors), large_bias)
-    scaled = _requantize(
+    scaled = (_requantize_bytes if x.dtype.itemsize == 1 else _requantize)(
         graph, sums, factors, bias.data if bias and not large_bias else None, *_bounds(target, code)
     )
     quantized = from_quantized(graph, target, scaled)
@@ -231,3 +238,15 @@ def _requantize(
     factor = graph.constant(factors, FLOAT)
     offset = graph.constant(0.5 if bias is None else bias.ravel() * factors + 0.5, FLOAT)
     return graph.apply(Elementwise("requantize", function), sums, factor, offset)
+
+
+def _requantize_bytes(
+    graph: Graph, sums: Value, factors: Array, bias: Array | None, low: float, high: float
+) -> Value:
+    """Bit for bit as LiteRT's default kernels, and with nothing that a compiler could contract."""
+
+    def function(m: Math, total: Scalar, factor: Scalar, *term: Scalar) -> Scalar:
+        return m.clip(m.call("rint", sum(term, total) * factor), low, high)
+
+    terms = [] if bias is None else [graph.constant(bias.ravel(), FLOAT)]
+    return graph.apply(Elementwise("requantize", function), sums, graph.constant(factors, FLOAT), *terms)

@@ -46,7 +46,10 @@ def _add_dot(unsigned: Array, signed: Array, total: Array) -> Array:
 CALLS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
     "add_dot": _add_dot,
-    "to_byte": lambda x, zero: np.fmin(np.fmax(np.floor(x) + zero, 0), 255),
+    "floor_to_byte": lambda x, zero: np.fmin(np.fmax(np.floor(x) + zero, 0), 255),
+    "rint_to_byte": lambda x, zero: np.fmin(np.fmax(np.rint(x) + zero, 0), 255),
+    "integer_to_byte": lambda x, zero: np.clip(x + zero, 0, 255),
+    "nearest_integer": np.rint,
     "pack_bytes": lambda *values: sum(x.astype(np.int64) << 8 * i for i, x in enumerate(values)),
     "fast_exp2": np.exp2,
     "half_bits": half_bits,
