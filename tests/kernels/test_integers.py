@@ -14,6 +14,7 @@ from tests.support.integer_layers import INTEGER_FAMILIES, layers_named
 from tests.support.targets import TARGETS, Target, real_device, simulated_cuda_device
 
 BY_NAME = {family.name: family for family in INTEGER_FAMILIES}
+WITH_DOTS = ("opencl_fp32",)
 WITHOUT_TENSOR_CORES = dict.fromkeys(("mma", "integer_mma", "float_mma", "warpgroup_mma"), False)
 
 
@@ -47,6 +48,29 @@ def check(device, name, family=None, seed=0, **pretended):
 )
 def test_integer_family_in_the_simulator(generation, family, name):
     check(simulated_cuda_device(generation), name, family)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("direct integer mma", "odd-uint8"),
+        ("staged integer mma", "deep-int8"),
+        ("staged dot", "padded_with_zero_point-uint8"),
+        ("fused separable", "separable-uint8"),
+    ],
+)
+def test_with_only_signed_bytes(family, name):
+    """As Vulkan has NVIDIA's GPUs."""
+    lacking = dict.fromkeys(("ldmatrix", "async_copy", "warpgroup_mma"), False)
+    check(simulated_cuda_device((9, 0)), name, BY_NAME[family], only_signed_bytes=True, **lacking)
+
+
+@pytest.mark.parametrize("name", ["bottleneck-uint8", "separable-int8"])
+@pytest.mark.parametrize(
+    "target", [x for x in TARGETS if x.name in WITH_DOTS], ids=lambda target: target.name
+)
+def test_the_dot_products_of_drivers(target, name):
+    check(target.device(), name, BY_NAME["direct dot"], integer_dot=True)
 
 
 @pytest.mark.parametrize("backend", ["cuda", "vulkan", "opencl"])

@@ -19,7 +19,7 @@ from litefuse.lang.expr import Expr, Operand, Pool
 from litefuse.lang.ir import Buffer, Space
 from litefuse.lang.schedule import constant_loads, postorder, schedule
 from litefuse.lang.tensor_maps import TensorMap
-from litefuse.lang.types import INT_MAX, INTEGERS, Type
+from litefuse.lang.types import INT_MAX, INTEGERS, SIGN_BITS, Type
 
 
 class Variable:
@@ -367,6 +367,8 @@ class Builder:
             Type.U32: (ir.IntegerMma, self.capabilities.integer_mma),
         }[a[0].type]
         assert is_possible
+        if kind is ir.IntegerMma and self.capabilities.byte_offset:
+            kind, a = ir.SignedMma, [word ^ SIGN_BITS for word in a]
         self.emit_for_subgroup(kind([x.name for x in sums], list(a), list(b)))
 
     def load_matrices(self, shared: Shared, index: Expr, transposed: bool = False) -> list[Expr]:

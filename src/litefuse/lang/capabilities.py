@@ -45,6 +45,8 @@ class Capabilities:
     """One instruction adds the products of four bytes to an int32: see `litefuse.lang.packed_bytes`."""
     integer_mma: bool = False
     """It has that, and its tensor cores multiply bytes too, as `ir.IntegerMma` has it."""
+    only_signed_bytes: bool = False
+    """Whether those two can't multiply an unsigned byte by a signed one."""
     warpgroup_mma: bool = False
     """Four warps together multiply tiles of 64 rows that lie in shared memory, while they do other work."""
     async_copy: bool = False
@@ -73,6 +75,11 @@ class Capabilities:
     def prefers_bytes(self) -> bool:
         """Whether 8-bit layers are fastest in integers. Tensor cores in fp16 beat dot products."""
         return self.integer_mma or (self.integer_dot and not self.mma)
+
+    @property
+    def byte_offset(self) -> int:
+        """What an integer product takes off each unsigned byte first."""
+        return 128 if self.integer_dot and self.only_signed_bytes else 0
 
     def holds(self, dtype: DType) -> bool:
         """Whether kernels can compute on tensors of this type."""

@@ -213,6 +213,10 @@ class IntegerMma(Mma):
     """The same into int32, with four bytes in a uint32 for each pair of fp16 values. Only B's have signs."""
 
 
+class SignedMma(IntegerMma):
+    """A's have signs too."""
+
+
 @dataclass(eq=False)
 class LoadMatrices(Statement):
     """A warp reads four matrices of 8 rows of 16 bytes from shared memory, as PTX's ldmatrix.

@@ -14,7 +14,7 @@ import numpy as np
 from litefuse.lang.builder import Builder, are_neighbours
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Buffer
-from litefuse.lang.types import Type
+from litefuse.lang.types import SIGN_BITS, Type
 
 BYTES = 4
 """In a word."""
@@ -118,7 +118,9 @@ def word_of(k: Builder, values: Sequence[Expr]) -> Expr:
 
 
 def dot(k: Builder, unsigned: Expr, signed: Expr, total: Expr) -> Expr:
-    """An int32 plus the products of two words' bytes, of which the second's have signs."""
+    """An int32 plus the products of two words' bytes. The first's count less the device's `byte_offset`."""
+    if k.capabilities.byte_offset:
+        return k.pool.make("call", Type.I32, (unsigned ^ SIGN_BITS, signed, total), "add_signed_dot")
     if k.capabilities.integer_dot:
         return k.pool.make("call", Type.I32, (unsigned, signed, total), "add_dot")
     for bit in range(0, 8 * BYTES, 8):

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 INT_MIN, INT_MAX = -(2**31), 2**31 - 1
+SIGN_BITS = 0x80808080
+"""Of four bytes. With these flipped, unsigned ones are 128 less, and signed."""
 _DTYPES = {"index": "int32", "half2": "uint32", "byte4": "uint32"}
 
 

@@ -16,7 +16,7 @@ BYTE = re.compile(r"\(\(int\)\(unsigned char\)\(([\w.]+) >> (\d+)\)\)")
 """How the renderer's `load` spells an element of a tensor of bytes."""
 WHOLE = "0x1.8p23f"
 """Floats near this have no fraction, and their bits count in ones."""
-OPS = ("call", "cast", "min", "sub")
+OPS = ("call", "cast", "min", "mul", "sub")
 """Of the expressions that `quicker` may know."""
 
 
@@ -55,6 +55,15 @@ HELPERS = {
     # The byte becomes the last digits of 2²³.
     "from_byte": f"""{INLINE} float from_byte(uint word, int byte, float zero) {{
   return __uint_as_float(__byte_perm(word, 0x4b000000u, 0x7440 + byte)) - (0x1p23f + zero);
+}}""",
+    # Shifts and masks would take two turns of the pipe that a requantisation keeps busy.
+    "byte_times": f"""{INLINE} int byte_times(uint word, int byte, int zero, int factor) {{
+#if __CUDA_ARCH__ >= 610
+  asm("dp4a.u32.u32 %0, %0, %1, %2;" : "+r"(word) : "r"(1u << 8 * byte), "r"(-zero));
+  return word * factor;
+#else
+  return ((word >> 8 * byte & 255) - zero) * factor;
+#endif
 }}""",
     # Rounded down, a sum has the same whole part as the exact one.
     "floor_plus": f"""{INLINE} float floor_plus(float x, float zero) {{
@@ -116,15 +125,29 @@ def quicker(value: Expr, text: Callable[[Expr], str], helper: Callable[[str], st
     """An expression's text, if one of the functions here computes it."""
     if value.op == "call" and value.value == "pack_bytes":
         return packed(value.args, text, helper)
+    if value.op == "mul" and value.type is Type.I32 and value.args[1].is_constant:
+        byte, zero = _centred(value.args[0])
+        if place := _place(byte, text):
+            return f"{helper('byte_times')}({place}, {text(zero)}, {text(value.args[1])})"
     if value.type is not Type.F32:
         return None
     if value.op == "min" and (parts := requantization(value)):
         return f"{helper('clipped_' + parts[0])}({text(parts[1])}, {parts[2]}, {parts[3]})"
+    byte, zero = _centred(value)
+    place = _place(byte.args[0], text) if byte.op == "cast" else None
+    return place and f"{helper('from_byte')}({place}, {text(zero)})"
+
+
+def _centred(value: Expr) -> tuple[Expr, Expr]:
+    """As a number less a zero point."""
     is_centred = value.op == "sub" and _is_zero_point(value.args[1])
-    byte, zero = value.args if is_centred else (value, value.pool.constant(0.0, Type.F32))
-    if byte.op == "cast" and is_byte_load(byte.args[0]) and (found := BYTE.fullmatch(text(byte.args[0]))):
-        return f"{helper('from_byte')}({found[1]}, {int(found[2]) // 8}, {text(zero)})"
-    return None
+    return (value.args[0], value.args[1]) if is_centred else (value, value.pool.constant(0, value.type))
+
+
+def _place(value: Expr, text: Callable[[Expr], str]) -> str | None:
+    """Of a byte from memory: the word that it came in, and its number there."""
+    found = BYTE.fullmatch(text(value)) if is_byte_load(value) else None
+    return f"{found[1]}, {int(found[2]) // 8}" if found else None
 
 
 def _is_zero_point(value: Expr) -> bool:

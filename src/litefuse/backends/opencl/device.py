@@ -54,6 +54,8 @@ class OpenCLDevice(KernelDevice):
             max_tensors=min(48, device.max_parameter_size // 16),
             int64=device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions,
             float64="cl_khr_fp64" in device.extensions,
+            integer_dot=self.is_gpu and _has_integer_dot(device),
+            only_signed_bytes=True,
         )
 
     @property
@@ -97,6 +99,13 @@ class OpenCLDevice(KernelDevice):
     def record(self, commands: Sequence[Command]) -> Recording:
         with driver_errors():
             return OpenCLRecording(commands)
+
+
+def _has_integer_dot(device: cl.Device) -> bool:
+    """NVIDIA's driver lacks the extension, but takes PTX."""
+    if "cl_nv_device_attribute_query" in device.extensions:
+        return (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= (6, 1)
+    return "cl_khr_integer_dot_product" in device.extensions
 
 
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:

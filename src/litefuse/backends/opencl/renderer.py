@@ -19,7 +19,25 @@ def _once(name: str, definition: str) -> str:
     return f"#ifndef HAS_{name}\n#define HAS_{name}\n{definition}\n#endif"
 
 
+_SIGNED_DOT = """int add_signed_dot(uint a, uint b, int total) {
+#if defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+  return total + dot_4x8packed_ss_int(a, b);
+#elif defined(cl_nv_pragma_unroll) || defined(__NV_CL_C_VERSION)
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b));
+  return total;
+#else
+  int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+  return total + products.x + products.y + products.z + products.w;
+#endif
+}"""
+
 HELPERS = {
+    "add_signed_dot": _once("add_signed_dot", _SIGNED_DOT),
+    "floor_to_byte": "#define floor_to_byte(x, zero) ((int)convert_uchar_sat(floor(x) + (zero)))",
+    "rint_to_byte": "#define rint_to_byte(x, zero) ((int)convert_uchar_sat(rint(x) + (zero)))",
+    "integer_to_byte": "#define integer_to_byte(x, zero) clamp((x) + (zero), 0, 255)",
+    "nearest_integer": "#define nearest_integer(x) convert_int_sat_rte(x)",
+    "pack_bytes": "#define pack_bytes(a, b, c, d) as_uint((uchar4)(a, b, c, d))",
     "logistic": "#define logistic(x) (1.0f / (1.0f + exp(-(x))))",
     "rounded_divide": _once("rounded_divide", DIVIDE),
     "rounded_sqrt": _once("rounded_sqrt", SQRT),
@@ -89,32 +107,31 @@ class OpenCLRenderer(Renderer):
     def complex(self, real: str, imaginary: str) -> str:
         return f"(float2)({real}, {imaginary})"
 
-    def _vector(self, buffer: ir.Buffer, index: Expr, width: str) -> str:
-        """An aligned vector of the buffer's own elements, to read or to assign to."""
-        if not width:
+    def _vector(self, buffer: ir.Buffer, index: Expr, width: str, element: str) -> str:
+        """An aligned vector of such elements, to read or to assign to."""
+        if not width and element == ELEMENTS[buffer.dtype.name]:
             return f"{buffer.name}[{self.index(index)}]"
         space = "__local" if buffer.space is Space.SHARED else "__global"
         const = "const " if buffer.space in (Space.INPUT, Space.CONSTANT) else ""
-        return (
-            f"*({space} {const}{ELEMENTS[buffer.dtype.name]}{width}*)({buffer.name} + ({self.index(index)}))"
-        )
+        return f"*({space} {const}{element}{width}*)({buffer.name} + ({self.index(index)}))"
 
     def load(self, lanes: list[Expr]) -> list[str]:
         buffer, (index, where) = lanes[0].value.buffer, lanes[0].args
         width = str(len(lanes)) if len(lanes) > 1 else ""
         type = lanes[0].type
-        vector = ("float" if type is Type.F32 else ELEMENTS[buffer.dtype.name]) + width
+        element = self.TYPES[type] if type in (Type.F32, Type.BYTE4) else ELEMENTS[buffer.dtype.name]
+        vector = element + width
         if buffer.dtype == np.float16:
             text = f"vload{'a' if width else ''}_half{width}(0, {buffer.name} + ({self.index(index)}))"
         else:
-            text = self._vector(buffer, index, width)
+            text = self._vector(buffer, index, width, element)
         name = self.define(
             vector, text if where.is_true else f"{self.operand(where)} ? {text} : ({vector})(0)"
         )
         values = [f"{name}.s{lane:x}" for lane in range(len(lanes))] if width else [name]
         if type is Type.BOOL:
             return [f"({value} != 0)" for value in values]
-        return [f"((int){value})" for value in values] if _is_narrow(buffer) else values
+        return [f"((int){value})" for value in values] if _is_narrow(buffer) and type is Type.I32 else values
 
     def store(self, store: ir.Store) -> None:
         buffer = store.buffer
@@ -128,4 +145,4 @@ class OpenCLRenderer(Renderer):
             address = f"{buffer.name} + ({self.index(store.index)})"
             self.line(f"vstore{'a' if width else ''}_half{width}({value}, 0, {address});")
         else:
-            self.line(f"{self._vector(buffer, store.index, width)} = {value};")
+            self.line(f"{self._vector(buffer, store.index, width, element)} = {value};")

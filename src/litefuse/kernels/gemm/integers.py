@@ -2,6 +2,7 @@
 
 The image's bytes have no sign, and the weights' have one. With a = x + zero and w = b + shift, where x and w
 are the quantised values, Σ x·w = Σ a·b + shift·Σ a - zero·Σ w. The last term is a constant of each column.
+So is the offset·Σ b that a device leaves out if it takes an offset off each a.
 """
 
 import functools
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from litefuse._support.numeric import Array, Shape, ceil_div
+from litefuse._support.numeric import Array, Shape, ceil_div, round_up
 from litefuse.ir.ops.linear import ByteOperands
 from litefuse.kernels.byte_memory import bytes_under
 from litefuse.kernels.views import Derived, Index, Memory, View
@@ -29,24 +30,28 @@ def weight_words(filters: Memory, shape: Shape, shift: int) -> Memory:
 
 
 def _words(shape: Shape, shift: int, weights: Array) -> Array:
-    signed = np.zeros((*shape[:3], BYTES * ceil_div(shape[3], BYTES)), np.int8)
+    signed = np.zeros((*shape[:3], round_up(shape[3], BYTES)), np.int8)
     signed[..., : shape[3]] = weights.reshape(shape) - shift if shift else weights.reshape(shape)
     return signed.view(np.uint32)
 
 
-def column_terms(filters: Memory, shape: Shape, operands: ByteOperands) -> Memory:
-    """-zero·Σ w, where the bytes that fill up a word count as `shift`, since they meet the byte `zero`."""
-    key = "column terms", shape, operands
+def column_terms(filters: Memory, shape: Shape, operands: ByteOperands, offset: int) -> Memory | None:
+    """None if they are all zero."""
+    if operands.zero == offset and not (offset and operands.shift):
+        return None
+    key = "column terms", shape, operands, offset
     if key not in filters.forms:
-        make = functools.partial(_column_terms, shape, operands)
+        make = functools.partial(_column_terms, shape, operands, offset)
         filters.forms[key] = Derived(shape[:1], np.dtype(np.int32), make, filters)
     return filters.forms[key]
 
 
-def _column_terms(shape: Shape, operands: ByteOperands, weights: Array) -> Array:
-    filling = shape[1] * shape[2] * (-shape[3] % BYTES)
-    totals = weights.reshape(shape[0], -1).sum(1, np.float64).astype(np.int64) + filling * operands.shift
-    return np.asarray(-operands.zero * totals).astype(np.int32)
+def _column_terms(shape: Shape, operands: ByteOperands, offset: int, weights: Array) -> Array:
+    """The bytes that fill up a word count as weights of `shift`, since they meet the byte `zero`."""
+    taps, rows = shape[1] * shape[2], weights.reshape(shape[0], -1)
+    signed = rows.sum(1, np.float64).astype(np.int64) - taps * shape[3] * operands.shift
+    totals = signed + taps * round_up(shape[3], BYTES) * operands.shift
+    return np.asarray(offset * signed - operands.zero * totals).astype(np.int32)
 
 
 def image_word(
@@ -83,6 +88,9 @@ class RowSums:
             k.mma(totals, words, [ones, ones])
         else:
             totals[0].set(functools.reduce(lambda total, x: dot(k, x, ones, total), words, totals[0].get()))
+        if offset := k.capabilities.byte_offset:
+            for total in totals:
+                total.add(offset * BYTES * (8 if len(totals) > 1 else len(words)))
 
     def finish(self) -> None:
         for totals, row in zip(self._totals, self._sums, strict=False):

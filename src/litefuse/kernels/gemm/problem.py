@@ -222,7 +222,7 @@ class _ByteConvolution(_Convolution):
         self.as_bytes, self._zero, shape = operands, operands.zero, self._filters.shape
         self.k = self.taps * ceil_div(self._channels, BYTES)
         self._words = weight_words(filters, shape, operands.shift)
-        self._terms = column_terms(filters, shape, operands) if operands.zero else None
+        self._terms = column_terms(filters, shape, operands, task.capabilities.byte_offset)
 
     @property
     def weights(self) -> Memory:

@@ -58,6 +58,8 @@ class SwizzledStages(Stages):
         later, inner = divmod(quarter * (depth // 4), self._run)
         starts = [self.index(stage, line + own + i, chunk + later) + inner for i in range(0, count, 8)]
         elements = [[k.load(self.shared.buffer, start + i) for i in range(depth // 4)] for start in starts]
+        if self.shared.buffer.dtype.itemsize == 4:
+            return elements
         return [list(map(k.half2, each[::2], each[1::2])) for each in elements]
 
     def lines(self, stage: Expr, line: Expr, chunk: Expr) -> Lines:

@@ -256,7 +256,7 @@ class Machine:
 
         b = lines(mma.b, "i1").transpose(0, 2, 1)
         for half in range(2):
-            product = lines(mma.a[half::2], "u1") @ b
+            product = lines(mma.a[half::2], "i1" if isinstance(mma, ir.SignedMma) else "u1") @ b
             for column, name in enumerate(mma.sums[2 * half : 2 * half + 2]):
                 old = self._registers[name]
                 self._registers[name] = np.where(

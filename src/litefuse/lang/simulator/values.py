@@ -1,7 +1,7 @@
 """The meaning of expressions, on arrays with one element a thread."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -37,15 +37,16 @@ def _on_half2(function: Callable[[Array, Array], Array], a: Array, b: Array) -> 
     return function(*pairs).view(np.uint32)[..., 0]
 
 
-def _add_dot(unsigned: Array, signed: Array, total: Array) -> Array:
-    a, b = (np.array(x, np.uint32)[..., None].view(kind) for x, kind in ((unsigned, "u1"), (signed, "i1")))
+def _add_dot(first_type: str, first: Array, second: Array, total: Array) -> Array:
+    a, b = (np.array(x, np.uint32)[..., None].view(kind) for x, kind in ((first, first_type), (second, "i1")))
     result: Array = total + (a.astype(np.int32) * b).sum(-1)
     return result
 
 
 CALLS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
-    "add_dot": _add_dot,
+    "add_dot": partial(_add_dot, "u1"),
+    "add_signed_dot": partial(_add_dot, "i1"),
     "floor_to_byte": lambda x, zero: np.fmin(np.fmax(np.floor(x) + zero, 0), 255),
     "rint_to_byte": lambda x, zero: np.fmin(np.fmax(np.rint(x) + zero, 0), 255),
     "integer_to_byte": lambda x, zero: np.clip(x + zero, 0, 255),
