@@ -1,14 +1,17 @@
 """How every command meets Ctrl-C, a closed pipe and a terminal."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from litefuse import DeviceError
+from litefuse.cli import commands, pipes
 from litefuse.cli.commands import COMMANDS
 from tests.support.builder import Builder
 
@@ -47,6 +50,17 @@ def test_a_closed_pipe(litefuse, command):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(("platform", "status"), [("win32", 0), ("linux", 1)])
+def test_a_closed_pipe_as_windows_reports_it(litefuse, platform, status, monkeypatch):
+    def write(*_, file=None, **__):
+        if file is None:
+            monkeypatch.setattr(pipes, "sys", SimpleNamespace(platform=platform))
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(commands, "print", write, raising=False)
+    assert litefuse("info model.tflite").status == status
 
 
 def test_a_terminal_that_lacks_a_character(litefuse):

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from litefuse.cli.pipes import reader_left
 from litefuse.cli.signals import Stopped
 
 __all__ = ["main"]
@@ -30,8 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with contextlib.suppress(OSError):  # the terminal may be gone
             print("litefuse: interrupted" + f" by {stop}" * isinstance(stop, Stopped), file=sys.stderr)
         return BY_SIGNAL + stop.number if isinstance(stop, Stopped) else INTERRUPTED
-    except BrokenPipeError:
-        return READER_LEFT
+    except OSError as error:
+        if reader_left(error):
+            return READER_LEFT
+        raise
     finally:
         _drop_unwritable_output()
 

@@ -15,6 +15,7 @@ from PIL import Image
 from litefuse import __version__
 from litefuse._support.text import printable
 from litefuse.cli import bench, chat, devices, explain, info, program, run, tune, verify
+from litefuse.cli.pipes import reader_left
 from litefuse.cli.report import Report
 from litefuse.errors import DeviceError, LitefuseError
 from litefuse.selection.defaults import chosen_precision
@@ -71,7 +72,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def _complain(kind: str, message: object) -> None:
     # Only a driver's log has several lines. In anything else a line break comes from a name.
     lines = str(message).split("\n") if isinstance(message, DeviceError) else [str(message)]
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):  # there is nowhere left to say so
         print(f"litefuse: {kind}:", "\n  ".join(map(printable, lines)), file=sys.stderr)
 
 
@@ -98,9 +99,8 @@ def run_command(arguments: Sequence[str] | None) -> int:
         return FAILURE
     try:
         print(json.dumps(report.data, indent=2) if options.json else report.text, flush=True)
-    except BrokenPipeError:
-        pass  # the reader has seen enough
     except OSError as error:
-        _complain("error", f"can't write the report: {error.strerror}")
-        return FAILURE
+        if not reader_left(error):
+            _complain("error", f"can't write the report: {error.strerror}")
+            return FAILURE
     return report.status
