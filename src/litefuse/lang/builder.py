@@ -360,7 +360,13 @@ class Builder:
         pair = self.pool.make("load", Type.HALF2, (index - index.offset % 2, where), load.value)
         return self.pool.make("call", Type.HALF2, (pair,), "high_twice" if index.offset % 2 else "low_twice")
 
-    def mma(self, sums: Sequence[Variable], a: Sequence[Expr], b: Sequence[Expr]) -> None:
+    def mma(
+        self,
+        sums: Sequence[Variable],
+        a: Sequence[Expr],
+        b: Sequence[Expr],
+        b_floats: ir.Floats = ir.Floats.ANY,
+    ) -> None:
         kind, is_possible = {
             Type.HALF2: (ir.Mma, self.capabilities.fragments),
             Type.F32: (ir.FloatMma, self.capabilities.float_mma),
@@ -369,7 +375,10 @@ class Builder:
         assert is_possible
         if kind is ir.IntegerMma and self.capabilities.byte_offset:
             kind, a = ir.SignedMma, [word ^ SIGN_BITS for word in a]
-        self.emit_for_subgroup(kind([x.name for x in sums], list(a), list(b)))
+        mma = kind([x.name for x in sums], list(a), list(b))
+        if isinstance(mma, ir.FloatMma):
+            mma.b_floats = b_floats
+        self.emit_for_subgroup(mma)
 
     def load_matrices(self, shared: Shared, index: Expr, transposed: bool = False) -> list[Expr]:
         assert self.capabilities.fragments

@@ -202,11 +202,24 @@ class Mma(Statement):
         return iter((*self.a, *self.b))
 
 
+class Floats(enum.Enum):
+    """What is known of some floats. The more, the fewer instructions tensor cores need for them."""
+
+    ANY = enum.auto()
+    MODERATE = enum.auto()
+    """None is NaN, or beyond ±512. What TF32 drops of them is below 1, so its products can't overflow."""
+    SHORT = enum.auto()
+    """They are moderate, and TF32 holds them."""
+
+
+@dataclass(eq=False)
 class FloatMma(Mma):
     """The same for floats, with one in place of each pair of fp16 values, and any number of such steps.
 
     A step has 8 depths: four of `a`, and two of `b`.
     """
+
+    b_floats: Floats = Floats.ANY
 
 
 class IntegerMma(Mma):
@@ -325,6 +338,10 @@ class WarpgroupMma(Statement):
 
 class IntegerWarpgroupMma(WarpgroupMma):
     """The same with the operands and the sums of `IntegerMma`. Both are lines, in buffers of any type."""
+
+
+class FloatWarpgroupMma(WarpgroupMma):
+    """The same with A in registers. A float counts as TF32, and a uint32 as two depths of bfloat16."""
 
 
 @dataclass(eq=False)

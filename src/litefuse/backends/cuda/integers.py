@@ -4,16 +4,13 @@ Instructions that convert between floats and integers, or round, run at an eight
 functions use the few that don't.
 """
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from litefuse.backends.cuda.intrinsics import INLINE
+from litefuse.backends.cuda.intrinsics import INLINE, Place
 from litefuse.lang.expr import Expr
 from litefuse.lang.packed_bytes import is_byte_load, requantization
 from litefuse.lang.types import Type
 
-BYTE = re.compile(r"\(\(int\)\(unsigned char\)\(([\w.]+) >> (\d+)\)\)")
-"""How the renderer's `load` spells an element of a tensor of bytes."""
 WHOLE = "0x1.8p23f"
 """Floats near this have no fraction, and their bits count in ones."""
 OPS = ("call", "cast", "min", "mul", "sub")
@@ -121,20 +118,22 @@ def packed(values: Sequence[Expr], text: Callable[[Expr], str], helper: Callable
     return word
 
 
-def quicker(value: Expr, text: Callable[[Expr], str], helper: Callable[[str], str]) -> str | None:
+def quicker(
+    value: Expr, text: Callable[[Expr], str], helper: Callable[[str], str], places: Mapping[Expr, Place]
+) -> str | None:
     """An expression's text, if one of the functions here computes it."""
     if value.op == "call" and value.value == "pack_bytes":
         return packed(value.args, text, helper)
     if value.op == "mul" and value.type is Type.I32 and value.args[1].is_constant:
         byte, zero = _centred(value.args[0])
-        if place := _place(byte, text):
+        if place := _place(byte, places):
             return f"{helper('byte_times')}({place}, {text(zero)}, {text(value.args[1])})"
     if value.type is not Type.F32:
         return None
     if value.op == "min" and (parts := requantization(value)):
         return f"{helper('clipped_' + parts[0])}({text(parts[1])}, {parts[2]}, {parts[3]})"
     byte, zero = _centred(value)
-    place = _place(byte.args[0], text) if byte.op == "cast" else None
+    place = _place(byte.args[0], places) if byte.op == "cast" else None
     return place and f"{helper('from_byte')}({place}, {text(zero)})"
 
 
@@ -144,10 +143,10 @@ def _centred(value: Expr) -> tuple[Expr, Expr]:
     return (value.args[0], value.args[1]) if is_centred else (value, value.pool.constant(0, value.type))
 
 
-def _place(value: Expr, text: Callable[[Expr], str]) -> str | None:
+def _place(value: Expr, places: Mapping[Expr, Place]) -> str | None:
     """Of a byte from memory: the word that it came in, and its number there."""
-    found = BYTE.fullmatch(text(value)) if is_byte_load(value) else None
-    return f"{found[1]}, {int(found[2]) // 8}" if found else None
+    found = places.get(value) if is_byte_load(value) else None
+    return f"{found.word}, {found.byte}" if found else None
 
 
 def _is_zero_point(value: Expr) -> bool:

@@ -1,7 +1,17 @@
 """The device functions that CUDA kernels call, most of them one instruction of PTX."""
 
+from typing import NamedTuple
+
 INLINE = "__device__ __forceinline__"
 WORDS = {1: "uint", 2: "uint2", 4: "uint4"}
+
+
+class Place(NamedTuple):
+    """Where an element of `size` bytes lies in a word that was loaded."""
+
+    word: str
+    byte: int
+    size: int
 
 
 def _bound(name: str, instruction: str, comparison: str) -> str:
@@ -112,38 +122,6 @@ HELPERS = {
       " {{%0, %1, %2, %3}}, {{%6, %7}}, {{%9}}, {{%0, %1, %2, %3}};"
 #endif
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}}""",
-    "mma_tf32": f"""{INLINE} void mma_tf32(float* c, const float* a, const float* b) {{
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-      " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
-}}""",
-    # Tensor cores truncate, which shrinks every layer's results alike, and a deep model adds that up. This
-    # rounds up more often than down, to offset it. It moves no value that TF32 holds, and can't overflow.
-    "round_tf32": f"""{INLINE} float round_tf32(float x) {{
-  return __uint_as_float(__float_as_uint(__fmul_rz(x, 1.0f + 0x1p-11f)) & ~0x1fffu);
-}}""",
-    # TF32 drops 13 bits of each operand, so two more MMAs add what those were worth. An infinity makes
-    # them NaN, which the maximum discards. Tensor cores round sums towards zero, so ours are added outside.
-    "float_mma": f"""template <int steps> {INLINE} void float_mma(float& c0, float& c1, float& c2, float& c3,
-    const float (&a)[4 * steps], const float (&b)[2 * steps]) {{
-  float c[4] = {{}}, a_high[4 * steps], a_rest[4 * steps], b_high[2 * steps], b_rest[2 * steps];
-#pragma unroll
-  for (int i = 0; i < 4 * steps; i++) a_rest[i] = a[i] - (a_high[i] = round_tf32(a[i]));
-#pragma unroll
-  for (int i = 0; i < 2 * steps; i++) b_rest[i] = b[i] - (b_high[i] = round_tf32(b[i]));
-#pragma unroll
-  for (int i = 0; i < steps; i++) {{
-    mma_tf32(c, a_rest + 4 * i, b_high + 2 * i);
-    mma_tf32(c, a_high + 4 * i, b_rest + 2 * i);
-  }}
-#pragma unroll
-  for (int i = 0; i < 4; i++) c[i] = fmaxf(c[i], -3.0e38f);
-#pragma unroll
-  for (int i = 0; i < steps; i++) mma_tf32(c, a_high + 4 * i, b_high + 2 * i);
-  c0 += c[0]; c1 += c[1]; c2 += c[2]; c3 += c[3];
 }}""",
     "load_matrices": _load_matrices("load_matrices", ""),
     "load_transposed": _load_matrices("load_transposed", ".trans"),

@@ -1,7 +1,6 @@
 """CUDA C. It includes no header, which keeps NVRTC quick and free of the toolkit."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import ClassVar
@@ -11,7 +10,15 @@ import numpy as np
 from litefuse._support.numeric import round_up
 from litefuse.backends.cuda import integers
 from litefuse.backends.cuda.cluster_instructions import TENSOR_MAP, ClusterInstructions
-from litefuse.backends.cuda.intrinsics import HELPERS, WORDS, describe_lines, global_load, warpgroup_mma
+from litefuse.backends.cuda.float_mma import FLOAT_HELPERS, FLOAT_MMAS, float_warpgroup_mma
+from litefuse.backends.cuda.intrinsics import (
+    HELPERS,
+    WORDS,
+    Place,
+    describe_lines,
+    global_load,
+    warpgroup_mma,
+)
 from litefuse.lang import cluster_ir, ir
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import Space
@@ -35,15 +42,13 @@ ELEMENTS = {
     "float64": "double",
     "complex64": "float2",
 }
-HALF = re.compile(r"(low|high)_half\(([\w.]+)\)")
-"""How `load` spells an fp16 element."""
 SHORT_WORDS = {1: "unsigned char", 2: "unsigned short"}
 
 
 def shared_layout(kernel: ir.Kernel) -> list[int]:
     """The offset of each shared buffer in the group's memory, and then its whole size."""
     offsets = [0]
-    mmas = (x.mmas[0] for x in ir.walk(kernel.body) if isinstance(x, ir.IntegerWarpgroupMma))
+    mmas = (pair for x in ir.walk(kernel.body) if isinstance(x, ir.WarpgroupMma) for pair in x.mmas)
     lines = {x.buffer for pair in mmas for x in pair if isinstance(x, ir.Lines)}
     for buffer in kernel.shared:
         may_be_swizzled = buffer.dtype == np.float16 or (kernel.tensor_maps and buffer.nbytes >= 1024)
@@ -65,8 +70,13 @@ class CudaRenderer(Renderer):
         type: "bool" if type is Type.BOOL else ELEMENTS[type.dtype.name] for type in Type
     }
     FUNCTIONS: ClassVar[Mapping[str, str]] = {"abs": "fabs", "half_from_bits": "low_half"}
-    HELPERS = HELPERS | integers.HELPERS
+    HELPERS = HELPERS | integers.HELPERS | FLOAT_HELPERS
     BARRIER = "__syncthreads();"
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        super().__init__(kernel)
+        self.places: dict[Expr, Place] = {}
+        """Of the fp16 values and the bytes that were loaded, which some instructions take as they lie."""
 
     def signature(self) -> str:
         self.helper("uint", "typedef unsigned int uint;")
@@ -102,7 +112,7 @@ class CudaRenderer(Renderer):
 
     def function(self, name: str, type: Type) -> str:
         name = super().function(name, type)
-        return name + "f" if type is Type.F32 and name not in HELPERS else name
+        return name + "f" if type is Type.F32 and name not in self.HELPERS else name
 
     def bitcast(self, type: Type, text: str) -> str:
         if type is Type.U64:
@@ -135,12 +145,12 @@ class CudaRenderer(Renderer):
             if divisor.is_constant and 1 <= abs(float(divisor.value)) <= 2**30:
                 return self.call("divide_by", value)
         if value.op == "half2" and not self.is_named(value):
-            first, second = (HALF.fullmatch(self.text(x)) for x in value.args)
-            if first and second:  # no need to pass through floats
-                selector = (0x10 if first[1] == "low" else 0x32) | (0x5400 if second[1] == "low" else 0x7600)
-                return f"__byte_perm({first[2]}, {second[2]}, {selector:#x})"
+            first, second = map(self.places.get, value.args)
+            if first and second and first.size == second.size == 2:  # no need to pass through floats
+                selector = 0x5410 + 0x11 * first.byte + 0x1100 * second.byte
+                return f"__byte_perm({first.word}, {second.word}, {selector:#x})"
         if value.op in integers.OPS and not self.is_named(value):
-            return integers.quicker(value, self.text, self.helper) or super().text(value)
+            return integers.quicker(value, self.text, self.helper, self.places) or super().text(value)
         return super().text(value)
 
     def _address(self, buffer: ir.Buffer, index: Expr) -> str:
@@ -162,6 +172,9 @@ class CudaRenderer(Renderer):
         words = [name] if count == 1 else [f"{name}.{field}" for field in "xyzw"[:count]]
         if ir.elements(first) > 1:
             return words
+        size = buffer.dtype.itemsize
+        if buffer.dtype in (np.float16, np.uint8):
+            self.places |= {x: Place(words[i * size // 4], i * size % 4, size) for i, x in enumerate(lanes)}
         if buffer.dtype == np.float16:
             halves = [self.helper("low_half"), self.helper("high_half")]
             return [f"{halves[lane % 2]}({words[lane // 2]})" for lane in range(len(lanes))]
@@ -236,9 +249,10 @@ class CudaRenderer(Renderer):
                 self.line(f"{self.TYPES[result.type]} {result.value} = {call};")
             case ir.Vote(result, condition):
                 self.line(f"bool {result.value} = __any_sync(0xffffffffu, {self.text(condition)});")
-            case ir.FloatMma(sums, a, b):
+            case ir.FloatMma(sums, a, b, b_floats):
                 operands = [f"{{{', '.join(map(self.text, side))}}}" for side in (a, b)]
-                self.line(f"{self.helper('float_mma')}<{len(b) // 2}>({', '.join(sums + operands)});")
+                function = self.helper(FLOAT_MMAS[b_floats])
+                self.line(f"{function}<{len(b) // 2}>({', '.join(sums + operands)});")
             case ir.IntegerMma(sums, a, b):
                 self.line(f"{self.helper('integer_mma')}({', '.join([*sums, *map(self.text, (*a, *b))])});")
             case ir.Mma(sums, a, b):
@@ -254,12 +268,16 @@ class CudaRenderer(Renderer):
                 ends = f"{self._address(target, target_index)}, {self._address(source, source_index)}"
                 self.line(f"{self.helper('copy_async')}({ends}, {self.text(where)});")
             case ir.WarpgroupMma(sums, mmas, adds):
+                if isinstance(statement, ir.FloatWarpgroupMma):
+                    self.line("__syncwarp();")  # or the assembler delays earlier loads past the batch
                 self.line('asm volatile("wgmma.fence.sync.aligned;" ::: "memory");')
                 for number, (left, right) in enumerate(mmas):
                     form = not isinstance(left, ir.Lines), right.transposed, adds or number > 0
                     helper = warpgroup_mma(len(sums), *form)
                     if isinstance(statement, ir.IntegerWarpgroupMma):
                         helper = integers.warpgroup_mma(len(sums), adds or number > 0)
+                    elif isinstance(statement, ir.FloatWarpgroupMma):
+                        helper = float_warpgroup_mma(len(sums), right.buffer.dtype == np.float32, form[2])
                     operands = [self._warpgroup_operand(left), self._warpgroup_operand(right)]
                     self.line(f"{self.helper(*helper)}({', '.join(sums + operands)});")
                 self.line('asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");')

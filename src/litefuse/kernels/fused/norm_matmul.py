@@ -149,6 +149,6 @@ class FusedNormMatmul(SearchSpace):
             scale = k.call("rsqrt", variance + norm.op.epsilon)
             normed = [inner.through(slot, x * scale) for slot, x in zip(own, row, strict=True)]
             a.append(kind.registers(k, within(normed)))
-        multiply(k, fragments.sums, a, b)
+        multiply(k, fragments.sums, a, b, gemm)
         tile.write()
         return [k]

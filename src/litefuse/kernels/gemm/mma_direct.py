@@ -145,7 +145,7 @@ class DirectMma(SearchSpace):
 
         turns, ahead = ceil_div(gemm.k, 4 * run * self.split), self._turns(gemm.hint)[1]
         early = tile.hold(fragments.places(top, k.value(0)), share)
-        with adding_to(k, fragments.sums, gemm.shift) as add:
+        with adding_to(k, fragments.sums, gemm) as add:
             through_registers(k, turns, ahead, fetch, lambda fetched: add(*lines(fetched)), early)
         tile.write()
         return [k]

@@ -32,7 +32,7 @@ class Ring(NamedTuple):
     b: Stages
     weights: Callable[[Expr, Expr], list[Chunk]]
     inputs: Callable[[Expr, Expr], list[Chunk]]
-    shift: int
+    gemm: Gemm
     """As `Gemm.shift`."""
 
 
@@ -160,7 +160,7 @@ class StagedMma(SearchSpace):
             return a_stages.pieces(stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d))
 
         k.prefetch(tile.hold(fragments.places(top, left), share))
-        ring, turns = Ring(a_stages, b_stages, weights, inputs, gemm.shift), ceil_div(gemm.k, self.depth)
+        ring, turns = Ring(a_stages, b_stages, weights, inputs, gemm), ceil_div(gemm.k, self.depth)
         if k.capabilities.ldmatrix:
             chunks = [(step * self.split + share) * 2 for step in range(self._steps)]
             self._multiply_all(k, ring, turns, fragments, (top, left), chunks)
@@ -178,7 +178,7 @@ class StagedMma(SearchSpace):
             (self.rows // self.warps_down, self.columns // self.warps_across),
         )
         run = min(own, self.kind.turn)
-        with adding_to(k, fragments.sums, ring.shift) as add:
+        with adding_to(k, fragments.sums, ring.gemm) as add:
 
             def multiply(stage: Expr) -> None:
                 for first in range(0, own, run):
@@ -200,7 +200,7 @@ class StagedMma(SearchSpace):
         """`corner` is the warp's place in the tile, and `chunks` where its steps start."""
         (top, left), lane = corner, k.thread % WARP
         together = TF32_STEPS if self.kind is TF32 else 1
-        row_sums = RowSums(k, ring.shift, fragments.sums)
+        row_sums = RowSums(k, ring.gemm.shift, fragments.sums)
 
         def multiply(stage: Expr) -> None:
             def load(stages: Stages, line: Expr, chunks: list[Expr]) -> list[list[Expr]]:
@@ -220,7 +220,7 @@ class StagedMma(SearchSpace):
                     )
                     for (i, sums), half in product(enumerate(fragments.sums), range(2)):
                         b = [x for step in two for x in step[2 * half : 2 * half + 2]]
-                        k.mma(sums[j + half], [x for step in a[i] for x in step], b)
+                        k.mma(sums[j + half], [x for step in a[i] for x in step], b, ring.gemm.b_floats)
 
         through_shared(k, turns, self.stages, ring.weights, ring.inputs, multiply)
         row_sums.finish()

@@ -16,6 +16,7 @@ from litefuse.kernels.gemm.integers import RowSums
 from litefuse.kernels.gemm.matrices import Fragments, Lines, MatrixSums, SharedLines
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.lang import Builder, Expr, Type
+from litefuse.lang.ir import Floats
 
 TF32_STEPS = 4
 """Of floats, in one MMA: each MMA ends with additions, and each step takes registers."""
@@ -82,7 +83,8 @@ def operands_for(task: Task) -> Operands:
 class FragmentSums:
     """What a warp adds to its fragments, where tensor cores work on those themselves."""
 
-    def __init__(self, k: Builder, fragments: Fragments, shift: int) -> None:
+    def __init__(self, k: Builder, fragments: Fragments, gemm: Gemm | None) -> None:
+        shift, self._b_floats = (gemm.shift, gemm.b_floats) if gemm else (0, Floats.ANY)
         self._k, self._fragments, self._row_sums = k, fragments, RowSums(k, shift, fragments)
 
     def add(self, a: Lines, b: Lines) -> None:
@@ -97,7 +99,7 @@ class FragmentSums:
             )
             rows = [x for pair in zip(upper, lower, strict=True) for x in pair]
             for fragment, column in zip(fragments, columns, strict=True):
-                k.mma(fragment, rows, column)
+                k.mma(fragment, rows, column, self._b_floats)
             self._row_sums.add(i, rows)
 
     def finish(self) -> None:
@@ -105,13 +107,18 @@ class FragmentSums:
 
 
 @contextmanager
-def adding_to(k: Builder, fragments: Fragments, shift: int = 0) -> Iterator[Callable[[Lines, Lines], None]]:
-    """Gives what multiplies A by B. The fragments have the products when the block has ended."""
-    sums = MatrixSums(k, fragments) if k.capabilities.matrix else FragmentSums(k, fragments, shift)
+def adding_to(
+    k: Builder, fragments: Fragments, gemm: Gemm | None = None
+) -> Iterator[Callable[[Lines, Lines], None]]:
+    """Gives what multiplies A by B. The fragments have the products when the block has ended.
+
+    `gemm` is the problem, if B is its weights.
+    """
+    sums = MatrixSums(k, fragments) if k.capabilities.matrix else FragmentSums(k, fragments, gemm)
     yield sums.add
     sums.finish()
 
 
-def multiply(k: Builder, fragments: Fragments, a: Lines, b: Lines, shift: int = 0) -> None:
-    with adding_to(k, fragments, shift) as add:
+def multiply(k: Builder, fragments: Fragments, a: Lines, b: Lines, gemm: Gemm | None = None) -> None:
+    with adding_to(k, fragments, gemm) as add:
         add(a, b)

@@ -21,7 +21,9 @@ from litefuse.kernels.gemm.packing import Layout, canonical_tile, packed, read_p
 from litefuse.kernels.gemm.quantized import PackedWeights
 from litefuse.kernels.views import KernelMath, Memory, View
 from litefuse.lang import Builder, Expr, Type
+from litefuse.lang.ir import Floats
 from litefuse.lang.packed_bytes import BYTES, ONES
+from litefuse.lang.short_floats import are_moderate, are_short
 
 Reader: TypeAlias = Callable[[Builder, Expr, Expr, Expr], Expr]
 """An element of B by batch, column and depth."""
@@ -105,6 +107,18 @@ class Gemm(ABC):
         """Whether B may be rounded to fp16."""
         weights = self.weights
         return self.may_round and (weights is None or weights.dtype == np.float16 or weights.fact(_fits_fp16))
+
+    @functools.cached_property
+    def b_floats(self) -> Floats:
+        """What is known of B, if tensor cores take it as floats."""
+        weights, packed = self.weights, self.packed
+        if self.may_round or self.as_bytes or not self.task.capabilities.float_mma:
+            return Floats.ANY
+        if packed and not (packed.has_blocks or packed.has_zero_points):
+            return Floats.SHORT
+        if weights is None or not weights.fact(are_moderate):
+            return Floats.ANY
+        return Floats.SHORT if weights.fact(are_short) else Floats.MODERATE
 
     @functools.cached_property
     def a_cost(self) -> int:

@@ -40,7 +40,7 @@ class UnfusedPrologue(Candidate):
             yield from (cls(prologue, matmul) for matmul in matmuls[:MATMULS_OFFERED])
 
     def is_default(self, task: Task) -> bool:
-        return task.inputs[0].cost > CHEAP_LOADS
+        return task.inputs[0].cost > CHEAP_LOADS and self.matmul.is_default(_split(task)[1])
 
     def estimate(self, task: Task) -> float:
         first, second = _split(task)
@@ -84,4 +84,4 @@ def _likeliest(families: Sequence[type[Candidate]], task: Task) -> list[Candidat
     for family in families:
         with suppress(Refusal):
             proposed += family.propose(task)
-    return sorted(proposed, key=lambda candidate: candidate.estimate(task))
+    return sorted(proposed, key=lambda each: (not each.is_default(task), each.estimate(task)))

@@ -36,6 +36,7 @@ from litefuse.kernels.winograd.transforms import (
     transform_work,
 )
 from litefuse.lang import Builder
+from litefuse.lang.ir import Floats
 from litefuse.lang.types import INT_MAX
 
 T = TypeVar("T")
@@ -157,11 +158,13 @@ class _Stages:
         assert filters.constant
         self.matmul = self._matmul(_transformed(filters.shape, filters.constant))
         as_gemm(self.matmul).fits_fp16 = self._fp16  # no transformed weight is larger than the largest
+        known = as_gemm(task).b_floats
+        as_gemm(self.matmul).b_floats = Floats.MODERATE if known is Floats.SHORT else known
 
         proposed: list[Candidate] = []
         for family in MATMULS:
             with suppress(Refusal):
-                proposed += family.propose(self.matmul)
+                proposed += (each for each in family.propose(self.matmul) if each.is_default(self.matmul))
         traffic = self._traffic(
             POSITIONS * (self._outputs * self._depth + hint(self._tiles) * (self._outputs + self._depth))
         )

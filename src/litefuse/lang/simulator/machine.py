@@ -1,6 +1,7 @@
 """The meaning of statements."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,8 +12,23 @@ from litefuse.lang.ir import WARP, Buffer, Space
 from litefuse.lang.simulator.boxes import swizzled
 from litefuse.lang.simulator.matrices import Matrices
 from litefuse.lang.simulator.memory import SEVERAL, Fault, KernelArgument, SharedArray, addresses
+from litefuse.lang.simulator.short_floats import depths_of, require_known
 from litefuse.lang.simulator.values import DTYPES, compute
 from litefuse.lang.types import Type
+
+_Unpack: TypeAlias = Callable[[Array], Array]
+
+
+def _as(stored: str, wide: str) -> _Unpack:
+    return lambda words: words.view(stored).astype(wide)
+
+
+_DEPTHS: dict[type, tuple[_Unpack, _Unpack]] = {
+    ir.WarpgroupMma: (_as("f2", "f4"), _as("f2", "f4")),
+    ir.IntegerWarpgroupMma: (_as("u1", "i4"), _as("i1", "i4")),
+    ir.FloatWarpgroupMma: (depths_of, depths_of),
+}
+"""The numbers that each kind of MMA sees in A and in B."""
 
 
 class Machine:
@@ -105,10 +121,9 @@ class Machine:
             case ir.WarpgroupMma():
                 self._together(4 * WARP, "warpgroup MMA")
                 columns = 2 * len(statement.sums)
-                left, right = "u1", "i1" if isinstance(statement, ir.IntegerWarpgroupMma) else ""
+                left, right = _DEPTHS[type(statement)]
                 pairs = [
-                    [self._operand(a, 64, right and left), self._operand(b, columns, right)]
-                    for a, b in statement.mmas
+                    [self._operand(a, 64, left), self._operand(b, columns, right)] for a, b in statement.mmas
                 ]
                 self._mmas.append((statement, pairs))
             case ir.WarpgroupWait(pending):
@@ -204,12 +219,12 @@ class Machine:
         for position, result in enumerate(load.results):
             self._registers[result.value] = matrices[:, position].reshape(-1)
 
-    def _operand(self, operand: ir.Lines | list[Expr], lines: int, as_bytes: str = "") -> Callable[[], Array]:
-        """What gives its elements, by warpgroup, line and depth; or its bytes, as this type."""
+    def _operand(self, operand: ir.Lines | list[Expr], lines: int, unpack: _Unpack) -> Callable[[], Array]:
+        """What gives its elements, by warpgroup, line and depth."""
         if not isinstance(operand, ir.Lines):
             words = np.stack([self._each(x).reshape(-1, 8, 4) for x in operand]).reshape(2, 2, -1, 8, 4)
             held = words.transpose(2, 1, 3, 0, 4).reshape(-1, lines, 8)
-            return lambda: np.ascontiguousarray(held).view(np.float16).astype(np.float32)
+            return lambda: unpack(np.ascontiguousarray(held))
         buffer, leaders = operand.buffer, slice(None, None, 4 * WARP)
         size, line = buffer.dtype.itemsize, np.arange(lines)[:, None]
         width, depths = operand.line_bytes // size, np.arange(32 // size)
@@ -223,7 +238,7 @@ class Machine:
             raise Fault(f"an operand in {buffer.name} is out of range or misaligned")
         at = swizzled(plain, size, operand.line_bytes) + self._slot[leaders, None, None] * buffer.size
         read = self._read_lines(buffer, at)
-        return lambda: read().view(as_bytes).astype(np.int32) if as_bytes else read().astype(np.float32)
+        return lambda: unpack(read())
 
     def _read_lines(self, buffer: Buffer, at: Array) -> Callable[[], Array]:
         """Start reading each warpgroup's elements. The result ends that, and gives them."""
@@ -255,6 +270,8 @@ class Machine:
             return words if isinstance(mma, ir.FloatMma) else words.view(np.float16).astype(np.float32)
 
         b = lines(mma.b, "i1").transpose(0, 2, 1)
+        if isinstance(mma, ir.FloatMma):
+            require_known(b[self._active[::WARP]], mma.b_floats)
         for half in range(2):
             product = lines(mma.a[half::2], "i1" if isinstance(mma, ir.SignedMma) else "u1") @ b
             for column, name in enumerate(mma.sums[2 * half : 2 * half + 2]):

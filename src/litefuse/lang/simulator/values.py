@@ -17,6 +17,7 @@ from litefuse._support.numeric import (
     reinterpret,
 )
 from litefuse.lang.expr import Expr
+from litefuse.lang.simulator.short_floats import nearest_tf32, pack_bfloat2
 from litefuse.lang.types import FLOATS, Type
 
 DTYPES: dict[Type, DType] = {type: type.dtype for type in Type} | {Type.INDEX: np.dtype(np.int64)}
@@ -57,6 +58,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "half_from_bits": half_from_bits,
     "low_twice": lambda pair: (pair & 0xFFFF) * 0x10001,
     "high_twice": lambda pair: (pair >> 16) * 0x10001,
+    "pack_bfloat2": pack_bfloat2,
+    "nearest_tf32": nearest_tf32,
     "multiply_half2": lambda a, b: _on_half2(np.multiply, a, b),
     "unpack_half2": lambda word, mask, offset: _on_half2(np.subtract, word & mask ^ offset, offset),
 }

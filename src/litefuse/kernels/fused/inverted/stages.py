@@ -100,7 +100,7 @@ class Expansion:
         down, across, line, _ = k.unravel(k.thread, (grid.down, grid.across, 8, 4))
         first_row, first_column = down * (16 * grid.rows), across * (8 * grid.columns)
         fragments = WarpTile(k, grid.rows, grid.columns, layers.floats.dtype.itemsize, gemm.sum_type)
-        self._fragments, self._shift = fragments, gemm.shift
+        self._fragments, self._gemm = fragments, gemm
         self._sums = fragments.places(first_row, first_column)
         rows = [pixel(first_row + i * 8 + line) for i in range(2 * grid.rows)]
         columns = [tile.channel + first_column + fragments.column(j * 8 + line) for j in range(grid.columns)]
@@ -114,7 +114,7 @@ class Expansion:
 
     def run(self) -> None:
         k = self._k
-        multiply(k, self._fragments.sums, self._a, self._b, self._shift)
+        multiply(k, self._fragments.sums, self._a, self._b, self._gemm)
         sums = [each.variable.get() for each in self._sums]
         registers = self._floats.registers(k, list(map(self._inner.through, self._slots, sums)))
         for (index, belongs), register in zip(self._places, registers, strict=True):
@@ -186,7 +186,7 @@ class Projection:
         self._kind = kind = layers.kind
         self._k, self._tiling, self._grid = k, tiling, tiling.projection
         gemm, grid, (_, height, width, _) = as_gemm(layers.project), self._grid, layers.filtered.shape
-        self._sum_type, self._shift = gemm.sum_type, gemm.shift
+        self._sum_type, self._gemm = gemm.sum_type, gemm
         self.source = _zeros(k, kind, tiling.pixels * tiling.filtered_pitch)
         self._share, down, across, self._line, _ = k.unravel(
             k.thread, (grid.split, grid.down, grid.across, 8, 4)
@@ -221,7 +221,7 @@ class Projection:
 
         rows = [self._top + i * 8 + self._line for i in range(2 * grid.rows)]
         sums = WarpTile(k, grid.rows, grid.columns, 4, self._sum_type).sums
-        multiply(k, sums, lines(k, self._kind, element, rows, self._depths), self._b, self._shift)
+        multiply(k, sums, lines(k, self._kind, element, rows, self._depths), self._b, self._gemm)
 
         board, pitch = k.shared(self._sum_type.dtype, tiling.board_size), tiling.board_pitch
         posts = [
