@@ -12,7 +12,7 @@ from litefuse.compiler import pipeline
 from litefuse.compiler.registry import Unfused
 from tests.operators.cases import all_cases
 from tests.operators.cases.rewrites import rms_norm
-from tests.support import packed_layers
+from tests.support import bulk_layers, packed_layers
 from tests.support.attention import cached_attention, updated, variable
 from tests.support.case import CaseList, args
 from tests.support.control import assign
@@ -251,6 +251,7 @@ FAMILIES = [
         tensor_cores=True,
         needs="warpgroup_mma",
     ),
+    Family("bulk mma", bulk_layers.CONVOLUTIONS, tensor_cores=True, needs="warpgroup_mma", thinning=2),
     Family("staged mma", MATMULS, tensor_cores=True),
     Family("direct mma", MATMULS + SMALL_MATMULS, tensor_cores=True),
     Family("staged float mma", MATMULS, needs="float_mma"),
@@ -271,6 +272,9 @@ FAMILIES = [
         variants("expand_and_filter") + variants("whole_inverted_residual"),
         tensor_cores=True,
         floats_too=True,
+    ),
+    Family(
+        "streamed inverted residual", bulk_layers.BLOCKS, tensor_cores=True, needs="warpgroup_mma", thinning=2
     ),
     Family("fused separable", variants("filter_and_project"), tensor_cores=True, floats_too=True),
     Family("unfused", ["convs_that_compute_their_inputs"]),
@@ -293,7 +297,9 @@ FAMILIES = [
 
 @functools.cache
 def case_named(name):
-    (case,) = (case for case in (*cases, *packed_layers.cases, *all_cases()) if case.name == name)
+    (case,) = (
+        case for case in (*cases, *packed_layers.cases, *bulk_layers.cases, *all_cases()) if case.name == name
+    )
     return case
 
 

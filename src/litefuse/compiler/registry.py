@@ -29,8 +29,11 @@ from litefuse.kernels.fused.excite import FusedExcite, SqueezeAndExcite
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.shapes import ExpandAndFilter, FilterAndProject, InvertedResidual
+from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul, NormAndMatmul
 from litefuse.kernels.fused.parts import parts_of
+from litefuse.kernels.gemm.bulk.family import BulkMma
+from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.lstm import GroupLstm
@@ -70,6 +73,7 @@ class Unfused(Candidate):
 FAMILIES: dict[type, list[type[Candidate]]] = {
     Conv: [
         *MATMULS,
+        BulkMma,
         Matvec,
         FmaMatvec,
         PackedWarpgroupMma,
@@ -104,8 +108,9 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     NormAndGatedMatmul: [Unfused, Matvec, FmaMatvec],
     NormAndMatmul: [Unfused, FusedNormMatmul, DeferredNorm, Matvec, FmaMatvec],
     SharedNormAndMatmul: [Unfused, DeferredNorm],
+    ConvAndPool: [Unfused, BulkMma],
     ExpandAndFilter: [Unfused, FusedInvertedResidual],
-    InvertedResidual: [Unfused, FusedInvertedResidual],
+    InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual],
     FilterAndProject: [Unfused, FusedSeparable],
 }
 """An operator has the families of its own class, or else of its nearest base."""

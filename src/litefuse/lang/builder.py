@@ -318,6 +318,12 @@ class Builder:
         self.emit_for_subgroup(ir.Shuffle(result, value, mask))
         return result
 
+    def shuffle_down(self, value: Expr, distance: int) -> Expr:
+        assert self.capabilities.ldmatrix
+        result = self.pool.symbol(self.fresh("s"), value.type)
+        self.emit_for_subgroup(ir.ShuffleDown(result, value, distance))
+        return result
+
     def half2(self, first: Expr, second: Expr) -> Expr:
         """Round two floats into one register; two neighbours in memory are just read as one."""
         assert self.capabilities.mma

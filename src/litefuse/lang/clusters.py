@@ -34,11 +34,11 @@ def role(k: Builder, first: int, count: int, registers: int | None = None) -> It
         yield
 
 
-def uniform(k: Builder, index: Expr) -> Expr:
-    if index.is_constant:
-        return index
-    result = k.pool.symbol(k.fresh("s"), Type.INDEX, index.low, index.high)
-    _emit(k, ir.Broadcast(result, index))
+def uniform(k: Builder, index: Expr, below: int | None = None) -> Expr:
+    """`below` is a bound that only the caller knows, as in a role."""
+    result = k.pool.symbol(k.fresh("s"), Type.INDEX, index.low, index.high if below is None else below - 1)
+    if not result.is_constant:
+        _emit(k, ir.Broadcast(result, index))
     return result
 
 

@@ -176,6 +176,21 @@ class Shuffle(Statement):
 
 
 @dataclass(eq=False)
+class ShuffleDown(Statement):
+    """Take `value` from the thread so many further on in our warp, or our own if there is none.
+
+    It comes with `ldmatrix`.
+    """
+
+    result: Expr
+    value: Expr
+    distance: int
+
+    def operands(self) -> Iterator[Expr]:
+        yield self.value
+
+
+@dataclass(eq=False)
 class Vote(Statement):
     """Whether a condition holds in any thread of our warp. It comes with warpgroup MMAs."""
 

@@ -90,6 +90,7 @@ def test_a_record_is_written_as_format_2_did(device, cache):
 STORED_NAMES = {
     "aligned_concat": "lanes pixels threads",
     "bitonic_sort": "threads",
+    "bulk_mma": "rows columns warpgroups teams stages resident split per_unit input line_bytes",
     "deferred_norm": "matmul",
     "direct_dot": "rows columns threads_down threads_across split",
     "direct_integer_mma": "rows columns warps split",
@@ -118,7 +119,9 @@ STORED_NAMES = {
     "row_norm": "threads_per_row rows lanes",
     "separable_resize": "threads pixels",
     "split_attention": "team teams keys rows columns parts",
+    "split_mma_attention": "team teams keys rows columns parts",
     "state_writes": "threads",
+    "streamed_inverted_residual": "height split strips",
     "staged_dot": "rows columns depth thread_rows thread_columns split stages",
     "staged_integer_mma": "rows columns depth warps_down warps_across split stages",
     "staged_fma": "rows columns depth thread_rows thread_columns split stages",

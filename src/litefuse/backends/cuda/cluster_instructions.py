@@ -28,7 +28,7 @@ class ClusterInstructions:
 
     def prologue(self) -> None:
         out = self._out
-        if any(isinstance(statement, ir.Role) for statement in out.kernel.body):
+        if any(isinstance(statement, ir.Role | ir.InitBarriers) for statement in out.kernel.body):
             # Through a shuffle, the compiler knows that a warp stays together.
             out.line(f"const int warp_id = __shfl_sync(0xffffffffu, thread_id / {WARP}, 0);")
         for number, tensor_map in enumerate(out.kernel.tensor_maps):
@@ -95,9 +95,10 @@ class ClusterInstructions:
             case ir.ClusterWait():
                 self._ptx("barrier.cluster.wait.aligned;")
             case ir.InitBarriers(buffer, arrivals):
-                own = f'"r"((uint)__cvta_generic_to_shared({buffer.name} + thread_id))'
-                text = f"mbarrier.init.shared::cta.b64 [{{}}], {arrivals}; fence.proxy.async.shared::cta;"
-                self._ptx(text, own, when=f"thread_id < {buffer.size}")
+                with out.braces(f"if (warp_id == 0 && {out.helper('elected', ELECTED)}())"):
+                    for index in range(buffer.size):
+                        own = f'"r"((uint)__cvta_generic_to_shared({buffer.name} + {index}))'
+                        self._ptx(f"mbarrier.init.shared::cta.b64 [{{}}], {arrivals};", own)
             case ir.Arrive(barrier, 0, rank):
                 space = "cta" if rank is None else "cluster"
                 out.line("__syncwarp();")

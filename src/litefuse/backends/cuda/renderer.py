@@ -247,6 +247,9 @@ class CudaRenderer(Renderer):
             case ir.Shuffle(result, value, mask):
                 call = f"__shfl_xor_sync(0xffffffffu, {self.text(value)}, {mask})"
                 self.line(f"{self.TYPES[result.type]} {result.value} = {call};")
+            case ir.ShuffleDown(result, value, distance):
+                call = f"__shfl_down_sync(0xffffffffu, {self.text(value)}, {distance})"
+                self.line(f"{self.TYPES[result.type]} {result.value} = {call};")
             case ir.Vote(result, condition):
                 self.line(f"bool {result.value} = __any_sync(0xffffffffu, {self.text(condition)});")
             case ir.FloatMma(sums, a, b, b_floats):

@@ -20,7 +20,9 @@ from litefuse.kernels.fused.deferred_norm import DeferredNorm
 from litefuse.kernels.fused.excite import FusedExcite
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
+from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
+from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
 from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
 from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
@@ -46,6 +48,7 @@ Choice: TypeAlias = Mapping[str, Any]
 FAMILY_NAMES: dict[type[Candidate], str] = {
     AlignedConcat: "aligned_concat",
     BitonicSort: "bitonic_sort",
+    BulkMma: "bulk_mma",
     DeferredNorm: "deferred_norm",
     DirectDot: "direct_dot",
     DirectFloatMma: "direct_tf32_mma",
@@ -79,6 +82,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     StagedIntegerMma: "staged_integer_mma",
     StagedMma: "staged_mma",
     StateWrites: "state_writes",
+    StreamedInvertedResidual: "streamed_inverted_residual",
     TeamReduce: "reduce",
     TeamRowNorm: "row_norm",
     Unfused: "unfused",

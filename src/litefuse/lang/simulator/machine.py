@@ -111,6 +111,12 @@ class Machine:
             case ir.Shuffle(result, value, mask):
                 self._together(max(min(WARP, self._lanes), 1 << mask.bit_length()), "shuffle")
                 self._registers[result.value] = self._each(value)[np.arange(len(self._active)) ^ mask]
+            case ir.ShuffleDown(result, value, distance):
+                self._together(WARP, "shuffle")
+                own = np.arange(len(self._active))
+                self._registers[result.value] = self._each(value)[
+                    own + distance * (own % WARP + distance < WARP)
+                ]
             case ir.Vote(result, condition):
                 self._together(WARP, "vote")
                 self._registers[result.value] = self._each(condition).reshape(-1, WARP).any(1).repeat(WARP)

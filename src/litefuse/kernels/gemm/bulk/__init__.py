@@ -1,0 +1,1 @@
+"""Matmuls and convolutions in which one warp starts bulk copies, and warpgroups only multiply and write."""

@@ -1,0 +1,148 @@
+"""The family's settings, and what they cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from litefuse._support.numeric import ceil_div
+from litefuse.ir.sizes import is_fixed
+from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.gemm.bulk.inputs import BLOCK, INPUTS, Input, PaddedRows, Squares, TapByTap
+from litefuse.kernels.gemm.bulk.problem import Problem, problem_of
+from litefuse.kernels.gemm.bulk.results import UNIT, board_units
+from litefuse.kernels.gemm.bulk.schedule import SPARE_REGISTERS, STEP_BYTES, Pipeline, Schedule
+from litefuse.kernels.search_space import combinations, maximum, minimum, where
+from litefuse.lang import Builder
+
+# Rows, a team's warpgroups, teams, and the split.
+TEAMS = [
+    *((64 * count, count, 1, split) for count in (1, 2, 3) for split in (1, 2, 3, 4, 6, 8)),
+    (256, 2, 1, 1), (256, 2, 1, 2), (384, 3, 1, 1),
+    (64, 1, 2, 1), (64, 1, 3, 1), (64, 1, 4, 1), (128, 1, 2, 1),
+]  # fmt: skip
+COLUMNS = (32, 64, 96, 128, 160, 192, 256)
+MOST_STAGES, MOST_MMAS, MOST_LINES = 12, 100, 1024
+"""The second are those of a turn, which is unrolled. The third are what one copy can move."""
+BARRIER_BYTES = 2048
+OFFERED = 24
+"""The best settings by estimate. The tuner would hardly get further."""
+
+
+@dataclass(frozen=True)
+class BulkMma(Schedule, Candidate):
+    input: int
+    """Which of `INPUTS`."""
+    line_bytes: int
+    name = "bulk mma"
+
+    @classmethod
+    def propose(cls, task: Task) -> Iterable[Candidate]:
+        if cls not in task.notes:
+            task.notes[cls] = dict(cls.ranked(task))
+        proposed: dict[Candidate, float] = task.notes[cls]
+        return proposed.keys()
+
+    @classmethod
+    def ranked(cls, task: Task, most: int = OFFERED) -> list[tuple[BulkMma, float]]:
+        problem, found = problem_of(task), list[tuple[BulkMma, float]]()
+        for kind in _inputs_for(problem):
+            many: Any = cls._settings(task, INPUTS.index(kind))
+            times = many._microseconds(task)
+            best = np.argsort(times, kind="stable")[:most]
+            fields = [np.broadcast_to(field, times.shape)[best].tolist() for field in vars(many).values()]
+            found += zip(map(cls, *fields), times[best].tolist(), strict=True)
+        return sorted(found, key=lambda pair: pair[1])[:most]
+
+    @classmethod
+    def _settings(cls, task: Task, kind: int) -> BulkMma:
+        """As arrays. The ring takes all the shared memory, or leaves half of it for the next kernel."""
+        problem, units = problem_of(task), task.capabilities.compute_units
+        rows, count, teams, split, columns, line, parts, resident = combinations(
+            TEAMS, COLUMNS, (32, 64, 128), (1, 2), (0, 1)
+        )
+        source = INPUTS[kind](problem.hint, rows, line)
+        across, turns = ceil_div(problem.gemm.n, columns), ceil_div(source.turns, split)
+        jobs, weights = source.tiles * across, columns * source.taps * line
+        room = task.capabilities.shared_bytes // parts - BARRIER_BYTES - resident * turns * weights
+        room -= (split > 1) * 4 * UNIT * split * board_units(rows, columns, split)
+        lasts = (teams > 1) | ((split == 1) & (parts == 1) & (jobs > units))
+        needed = turns * where(lasts, ceil_div(jobs, units), 1)
+        stages = minimum(
+            minimum(room // (source.stage_bytes + (1 - resident) * weights), MOST_STAGES), needed
+        )
+        each = cls(rows, columns, count, teams, stages, resident, split, rows * 0 + 1, lasts * 1, kind, line)
+        fits = (
+            (stages >= where(lasts, 2, minimum(2, turns)))
+            & (each.sums + SPARE_REGISTERS <= each.most_registers)
+            & (each.sums // (columns // 2) * source.taps * line // STEP_BYTES <= MOST_MMAS)
+            & (source.copied_lines <= (256 if INPUTS[kind] is TapByTap else MOST_LINES))
+            & (split <= source.turns)
+        )
+        is_useful = (
+            (columns < problem.gemm.n + 32)
+            & ((line == 32) | (line < 4 * problem.image.shape[3]))
+            & ((resident == 0) | (lasts & (across <= units)))
+            & ((teams == 1) | (jobs > (teams - 1) * units))
+            & ((split == 1) | (jobs * split <= 2 * units))
+            & ((parts == 1) | (stages < minimum(MOST_STAGES, needed)))
+        )
+        return cls(*(x if isinstance(x, int) else x[fits & is_useful] for x in vars(each).values()))
+
+    def _source(self, task: Task) -> Input:
+        return INPUTS[self.input](problem_of(task).hint, self.rows, self.line_bytes)
+
+    def shared_bytes(self, task: Task) -> int:
+        source = self._source(task)
+        weights = (
+            where(self.resident, source.turns, self.stages) * self.columns * source.taps * self.line_bytes
+        )
+        board = (self.split > 1) * 4 * UNIT * self.split * board_units(self.rows, self.columns, self.split)
+        return self.stages * source.stage_bytes + weights + board
+
+    def _microseconds(self, task: Task) -> float:
+        problem, source, units = problem_of(task), self._source(task), task.capabilities.compute_units
+        jobs, turns = (
+            source.tiles * ceil_div(problem.gemm.n, self.columns),
+            ceil_div(source.turns, self.split),
+        )
+        fit = maximum(1, where(self.split > 2, units * 10 // 11, units) // self.split)
+        tiles = ceil_div(jobs, fit)
+        steps = self.rows // BLOCK * source.taps * self.line_bytes // STEP_BYTES
+        mma = steps * maximum(self.columns / 2, 16 + self.columns / 4) / 1650
+        nbytes = (source.copied_lines + (1 - self.resident) * self.columns * source.taps) * self.line_bytes
+        turn = maximum(maximum(mma, nbytes / 1e5), maximum(source.copied_lines / 700, 0.9 / self.stages))
+        ending = self.rows * self.columns / 2e4
+        tile = where(self.teams > 1, maximum(turns * turn, ending), turns * turn + ending)
+        return 1.5 + tiles * tile + nbytes / 1e5 + (self.teams > 1) * ending + (self.split > 1) * 0.7
+
+    def estimate(self, task: Task) -> float:
+        known: float | None = task.notes.get(type(self), {}).get(self)
+        return self._microseconds(task) if known is None else known
+
+    def is_default(self, task: Task) -> bool:
+        return False
+
+    def code_size(self, task: Task) -> float:
+        return 300 + self.sums * (2 + 2 * problem_of(task).conv.outputs[0].cost)
+
+    def trace(self, task: Task) -> Sequence[Builder]:
+        k, problem = Builder(task.capabilities), problem_of(task)
+        source = INPUTS[self.input](problem.image, self.rows, self.line_bytes)
+        Pipeline(k, self, problem.product(k, source, self.columns)).trace()
+        return [k]
+
+
+def _inputs_for(problem: Problem) -> list[type[Input]]:
+    """Padded rows have the image's width in every MMA's operand, so that must be fixed."""
+    window = problem.image.window
+    if window.stride != (1, 1) or max(window.extent(0), window.extent(1)) > 32:
+        return [] if problem.pool else [TapByTap]
+    if problem.pool:
+        return [Squares]
+    if window.taps == 1:
+        return [TapByTap]
+    return [TapByTap, Squares, *[PaddedRows] * is_fixed(*problem.image.shape[1:3])]

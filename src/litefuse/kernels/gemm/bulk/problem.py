@@ -1,0 +1,91 @@
+"""What the pipeline needs to know of a task: a convolution, perhaps with a max pool after it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from litefuse._support.numeric import round_up
+from litefuse.ir.ops.linear import Conv
+from litefuse.ir.sizes import hint, is_fixed
+from litefuse.kernels.candidate import Task, insist
+from litefuse.kernels.epilogue import operands_of
+from litefuse.kernels.gemm.bulk.inputs import Image, Input, Squares
+from litefuse.kernels.gemm.bulk.pooling import ConvAndPool, Pooling
+from litefuse.kernels.gemm.bulk.results import UnitSlot
+from litefuse.kernels.gemm.bulk.schedule import Product
+from litefuse.kernels.gemm.bulk.weights import SwizzledLayout, swizzled
+from litefuse.kernels.gemm.operands import FP16
+from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.kernels.views import Memory, Reshaped, View
+from litefuse.lang import Builder, Expr
+
+FEWEST_ROWS = 32
+
+
+class Problem:
+    """Raises Refusal."""
+
+    def __init__(self, task: Task) -> None:
+        has_copies = task.capabilities.clusters > 0 and task.capabilities.warpgroup_mma
+        insist(has_copies, "the device has no bulk copies")
+        parts = task.op.parts if isinstance(task.op, ConvAndPool) else (task,)
+        self.conv, self.pool = parts[0], parts[1] if parts[1:] else None
+        conv, view = self.conv, self.conv.inputs[0]
+        self.gemm = gemm = FP16.insist_on(conv)
+        stored = view.inner if isinstance(view, Reshaped) else view
+        insist(gemm.weights is not None and gemm.batch == 1, "it takes constant floats, and no groups")
+        insist(type(stored) is Memory and stored.dtype == np.float16, "the input isn't stored as fp16")
+        assert isinstance(conv.op, Conv) and isinstance(stored, Memory)
+        insist(view.shape[3] % 8 == 0, "the input's channels aren't whole vectors")
+        insist(gemm.m > FEWEST_ROWS, "it has too few rows")
+        window, padding = conv.op.window, [n for pair in conv.op.window.padding for n in pair]
+        insist(is_fixed(*padding), "it assumes a fixed padding")
+        is_small = max(window.extent(0), window.extent(1), *padding) <= 127 and max(window.stride) <= 8
+        insist(is_small and min(padding) >= 0, "the window is too large for the copy engine")
+        self.image = Image(stored, view.shape, window, conv.shape[:3])
+        self.hint = Image(stored, tuple(map(hint, view.shape)), window, tuple(map(hint, conv.shape[:3])))
+        operands = [x for each in conv.outputs[0].ops for x in each.inputs if isinstance(x, View)]
+        self.operand_registers = sum(x.cost for x in operands if not x.constant) * conv.storage.itemsize / 4
+
+    def weights(self, source: Input, columns: int) -> Memory:
+        gemm = self.gemm
+        assert gemm.weights
+        sizes = gemm.n, gemm.taps, self.image.shape[3], FP16.dtype
+        return swizzled(
+            gemm.weights, SwizzledLayout(*sizes, round_up(gemm.n, columns), source.line_bytes, source.taps)
+        )
+
+    def product(self, k: Builder, source: Input, columns: int) -> Product:
+        pooling = Pooling(self.conv, self.pool) if self.pool else None
+        conv, n = pooling.conv if pooling else self.conv, self.gemm.n
+        unbiased, bias = as_gemm(replace(conv, inputs=conv.inputs[:2], notes={})), conv.inputs[2:]
+
+        def start(column: Expr) -> Expr:
+            return bias[0].at(k, (n,), (column,), column < n) if bias else k.value(0.0)
+
+        def slot(tile: Expr, row: Expr, column: Expr, where: Expr) -> UnitSlot:
+            places = [source.place(tile, row + lower) for lower in (0, 8)]
+            slots = [
+                unbiased.slot(k, k.value(0), place, column + i, where & exists)
+                for place, exists in places
+                for i in range(8)
+            ]
+            if pooling:
+                assert isinstance(source, Squares)
+                return pooling.slot(k, slots, source.pixel(tile, row), column, where)
+
+            def write(sums: Sequence[Expr]) -> None:
+                for each, value in zip(slots, sums, strict=True):
+                    each.write(value)
+
+            return UnitSlot(operands_of(slots), write)
+
+        return Product(source, self.weights(source, columns), start, slot, self.operand_registers)
+
+
+def problem_of(task: Task) -> Problem:
+    if Problem not in task.notes:
+        task.notes[Problem] = Problem(task)
+    problem: Problem = task.notes[Problem]
+    return problem
