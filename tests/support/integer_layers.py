@@ -43,6 +43,16 @@ def few_rows(g):
     return dense(dense(lopsided(g, (3, 301)), 70, activation="RELU"), 5)
 
 
+def first_layers(g):
+    """The tiles overhang the image."""
+    x = lopsided(g, (2, 19, 37, 3))
+    return (
+        conv(pad_image(x, (3, 3), (3, 3)), 40, 7, stride=2, padding="VALID", activation="RELU"),
+        conv(x, 9, (2, 3), dilation=(3, 2)),
+        conv(lopsided(g, (1, 9, 5, 4)), 16, 5),
+    )
+
+
 def inverted_residual(g):
     x = conv(lopsided(g, (1, 7, 6, 3)), 24)
     return conv(depthwise(conv(x, 136, activation="RELU6"), activation="RELU6"), 24) + x
@@ -104,6 +114,7 @@ INTEGER_FAMILIES = [
     Family("integer warpgroup mma", SIGNED, needs="warpgroup_mma"),
     Family("staged integer mma", BOTH, needs="integer_mma"),
     Family("direct integer mma", BOTH + FEW_ROWS, needs="integer_mma"),
+    Family("first layer mma", ["first_layers-int8", "first_layers-uint8"], needs="integer_mma"),
     Family("staged dot", BOTH, needs="prefers_bytes"),
     Family("direct dot", BOTH + FEW_ROWS, needs="prefers_bytes"),
     Family("fused inverted residual", BLOCKS, needs="integer_mma"),

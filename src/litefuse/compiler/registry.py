@@ -35,6 +35,7 @@ from litefuse.kernels.fused.parts import parts_of
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
 from litefuse.kernels.gemm.families import MATMULS
+from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.lstm import GroupLstm
 from litefuse.kernels.packed.fma_matvec import FmaMatvec
@@ -74,6 +75,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     Conv: [
         *MATMULS,
         BulkMma,
+        FirstLayerMma,
         Matvec,
         FmaMatvec,
         PackedWarpgroupMma,

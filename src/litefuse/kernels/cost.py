@@ -113,6 +113,7 @@ TWINS = {
     "direct integer mma": "direct mma",
     "staged integer mma": "staged mma",
     "integer warpgroup mma": "warpgroup mma",
+    "first layer mma": "direct mma",
     "direct dot": "direct fma",
     "staged dot": "staged fma",
 }

@@ -149,6 +149,7 @@ class _Sketch:
         if capabilities.warpgroup_mma:
             self.outputs["attention by warpgroups"] = self._attention(20, 16, 72)
         if capabilities.fragments:
+            self.outputs["first layer"] = apply(Conv(_WINDOW), tensor(1, 9, 7, 3), self.weights(16, 3, 3, 3))
             normed = apply(LayerNorm(1e-5), self._dense(tensor(1, 1, 20, 8), 64))
             self.outputs["matmul and deferred norm"] = self._dense(normed, 16)
             self.outputs["attention for one query on tensor cores"] = self._attention(1, 8, 24)

@@ -23,6 +23,7 @@ from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
 from litefuse.kernels.gemm.bulk.family import BulkMma
+from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
 from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
 from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
@@ -55,6 +56,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     DirectFma: "direct_fma",
     DirectIntegerMma: "direct_integer_mma",
     DirectMma: "direct_mma",
+    FirstLayerMma: "first_layer_mma",
     FlashAttention: "flash_attention",
     FusedAttention: "fused_attention",
     FmaMatvec: "fma_matvec",

@@ -132,6 +132,10 @@ class Gemm(ABC):
     def a(self, k: Builder, batch: Expr, row: Expr, depth: Expr) -> Expr:
         return self._a(k, batch, k.min(row, self.m - 1), depth)
 
+    def pixel(self, k: Builder, at: tuple[Expr, ...], depth: Expr, where: Expr) -> Expr:
+        """Of a convolution without groups: a tap's element of A, by a pixel that may lie in the padding."""
+        raise NotImplementedError
+
     def slot(self, k: Builder, batch: Expr, row: Expr, column: Expr, where: Expr | bool = True) -> OutputSlot:
         wanted = (row < self.m) & (column < self.n) & where
         return self._slot(k, batch, k.min(row, self.m - 1), column, wanted)
@@ -198,6 +202,12 @@ class _Convolution(Gemm):
             return self._image.at(k, (self.m, self.batch, self.k), (row, batch, depth), where)
         return self._image.at(k, self._image.shape, (*pixel, batch * self._channels + channel), where)
 
+    def pixel(self, k: Builder, at: tuple[Expr, ...], depth: Expr, where: Expr) -> Expr:
+        shape = self._image.shape
+        return self._image.at(
+            k, shape, (*at, depth), where & KernelMath(k).inside((*at[1:], depth), shape[1:])
+        )
+
     def _under(self, k: Builder, row: Expr, depth: Expr) -> tuple[Shape, tuple[Expr, ...], Expr, Expr]:
         """A shape of the image's pixels, the one at this place, the depth in it, and whether it exists."""
         image, window, where = self._image, self._window, depth < self.k
@@ -262,6 +272,11 @@ class _ByteConvolution(_Convolution):
         # Beyond the last depth the weights are zero, so only the sums of rows care.
         padding = k.constant(self._zero * ONES, Type.U32)
         return k.select(where, word, k.select(depth < self.k, padding, 0) if self.shift else padding)
+
+    def pixel(self, k: Builder, at: tuple[Expr, ...], depth: Expr, where: Expr) -> Expr:
+        where &= KernelMath(k).inside(at[1:], self._image.shape[1:3])
+        word = image_word(k, self._image, self._zero, self._image.shape, at, depth, where)
+        return k.select(where, word, self._zero * ONES)
 
     def _slot(self, k: Builder, batch: Expr, row: Expr, column: Expr, where: Expr) -> OutputSlot:
         slot = super()._slot(k, batch, row, column, where)
