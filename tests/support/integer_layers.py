@@ -8,7 +8,7 @@ from tests.support import quantized as q
 from tests.support.builder import Builder
 from tests.support.converter import convert
 from tests.support.forcing import Family
-from tests.support.layers import concat, conv, dense, depthwise, pad_image
+from tests.support.layers import concat, conv, dense, depthwise, pad_image, pool
 from tests.support.random_quantized import RandomQuantized
 
 
@@ -32,6 +32,11 @@ def bottleneck(g):
     x = conv(lopsided(g, (2, 6, 5, 3)), 80, 3, activation="RELU")
     narrow = conv(conv(x, 32, activation="RELU"), 64, 3, activation="RELU")
     return conv(narrow, 80).op("ADD", x, activation="RELU")
+
+
+def pooled(g):
+    x = conv(conv(lopsided(g, (2, 10, 9, 3)), 16), 48, 2, padding="VALID", activation="RELU")
+    return pool(conv(x, 37, 3, activation="RELU6"), "MAX", 2)
 
 
 def groups_into_concat(g):
@@ -68,9 +73,9 @@ def separable(g):
     return conv(depthwise(depthwise(x, stride=2), activation="RELU6"), 21)
 
 
-def _deep(g, dtype):
+def _deep(g, dtype, is_padded):
     """Inputs and weights at their ends. Sums pass 2²⁶ on the way, and cancel to little."""
-    limits, shape, half = np.iinfo(dtype), (1, 5, 7, 512), 256
+    limits, shape, half = np.iinfo(dtype), (1, 5, 7, 512) if is_padded else (1, 7, 9, 512), 256
     x = limits.max - g.rng.integers(0, 3, shape)
     low, high = (-127, 127) if dtype == np.int8 else (1, 255)
     signs = np.where(
@@ -85,7 +90,12 @@ def _deep(g, dtype):
         g.constant(weights.astype(dtype), quantization=q.parameters(scales, 128 * (dtype == np.uint8))),
         g.constant(np.arange(18, dtype=np.int32) * 97, quantization=q.parameters(scales)),
     )
-    options = {"padding": 0, "stride_w": 1, "stride_h": 1}
+    if not is_padded:  # so that it is stored as bytes
+        inputs = (
+            inputs[0].op("MAXIMUM", inputs[0], outputs=[g.result(dtype, quantization=q.table_of(inputs[0]))]),
+            *inputs[1:],
+        )
+    options = {"padding": int(not is_padded), "stride_w": 1, "stride_h": 1}
     return [g.op("CONV_2D", *inputs, **options, outputs=q.result(g, dtype, 120, limits.min + 100))]
 
 
@@ -94,7 +104,8 @@ def layers_named(name):
     """The name is a function's, and then a type's."""
     kind, dtype = name.split("-")
     g = Builder(len(name))
-    g.finish(*(_deep(g, np.dtype(dtype)) if kind == "deep" else convert(g, globals()[kind], dtype)))
+    is_deep = kind.startswith("deep")
+    g.finish(*(_deep(g, np.dtype(dtype), kind == "deep") if is_deep else convert(g, globals()[kind], dtype)))
     return RandomQuantized(g.graph, g.first_inputs())
 
 
@@ -112,6 +123,7 @@ BLOCKS = ["inverted_residual-int8", "strided_block-uint8", "inverted_residual-ui
 
 INTEGER_FAMILIES = [
     Family("integer warpgroup mma", SIGNED, needs="warpgroup_mma"),
+    Family("bulk mma", ["bottleneck-int8", "pooled-int8", "deep_unpadded-int8"], needs="warpgroup_mma"),
     Family("staged integer mma", BOTH, needs="integer_mma"),
     Family("direct integer mma", BOTH + FEW_ROWS, needs="integer_mma"),
     Family("first layer mma", ["first_layers-int8", "first_layers-uint8"], needs="integer_mma"),

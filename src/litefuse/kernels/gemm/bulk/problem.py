@@ -7,7 +7,9 @@ import numpy as np
 
 from litefuse._support.numeric import round_up
 from litefuse.ir.ops.linear import Conv
+from litefuse.ir.ops.window import Window
 from litefuse.ir.sizes import hint, is_fixed
+from litefuse.kernels.byte_memory import bytes_under
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.epilogue import operands_of
 from litefuse.kernels.gemm.bulk.inputs import Image, Input, Squares
@@ -15,8 +17,8 @@ from litefuse.kernels.gemm.bulk.pooling import ConvAndPool, Pooling
 from litefuse.kernels.gemm.bulk.results import UnitSlot
 from litefuse.kernels.gemm.bulk.schedule import Product
 from litefuse.kernels.gemm.bulk.weights import SwizzledLayout, swizzled
-from litefuse.kernels.gemm.operands import FP16
-from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.kernels.gemm.operands import FP16, INT8
+from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.views import Memory, Reshaped, View
 from litefuse.lang import Builder, Expr
 
@@ -32,12 +34,11 @@ class Problem:
         parts = task.op.parts if isinstance(task.op, ConvAndPool) else (task,)
         self.conv, self.pool = parts[0], parts[1] if parts[1:] else None
         conv, view = self.conv, self.conv.inputs[0]
-        self.gemm = gemm = FP16.insist_on(conv)
-        stored = view.inner if isinstance(view, Reshaped) else view
+        self.gemm = gemm = (INT8 if as_gemm(conv).as_bytes else FP16).insist_on(conv)
         insist(gemm.weights is not None and gemm.batch == 1, "it takes constant floats, and no groups")
-        insist(type(stored) is Memory and stored.dtype == np.float16, "the input isn't stored as fp16")
-        assert isinstance(conv.op, Conv) and isinstance(stored, Memory)
-        insist(view.shape[3] % 8 == 0, "the input's channels aren't whole vectors")
+        assert isinstance(conv.op, Conv)
+        stored = _stored_input(view, gemm, conv.op.window)
+        insist(view.shape[3] * stored.dtype.itemsize % 16 == 0, "the input's channels aren't whole vectors")
         insist(gemm.m > FEWEST_ROWS, "it has too few rows")
         window, padding = conv.op.window, [n for pair in conv.op.window.padding for n in pair]
         insist(is_fixed(*padding), "it assumes a fixed padding")
@@ -46,14 +47,14 @@ class Problem:
         self.image = Image(stored, view.shape, window, conv.shape[:3])
         self.hint = Image(stored, tuple(map(hint, view.shape)), window, tuple(map(hint, conv.shape[:3])))
         operands = [x for each in conv.outputs[0].ops for x in each.inputs if isinstance(x, View)]
-        self.operand_registers = sum(x.cost for x in operands if not x.constant) * conv.storage.itemsize / 4
+        self.operand_registers = sum(x.cost for x in operands if not x.constant) * gemm.result_bytes / 4
 
     def weights(self, source: Input, columns: int) -> Memory:
-        gemm = self.gemm
-        assert gemm.weights
-        sizes = gemm.n, gemm.taps, self.image.shape[3], FP16.dtype
+        gemm, filters = self.gemm, self.conv.inputs[1].constant
+        assert filters
+        sizes = gemm.n, gemm.taps, self.image.shape[3], np.dtype(np.int8) if gemm.as_bytes else FP16.dtype
         return swizzled(
-            gemm.weights, SwizzledLayout(*sizes, round_up(gemm.n, columns), source.line_bytes, source.taps)
+            filters, SwizzledLayout(*sizes, round_up(gemm.n, columns), source.line_bytes, source.taps)
         )
 
     def product(self, k: Builder, source: Input, columns: int) -> Product:
@@ -62,7 +63,7 @@ class Problem:
         unbiased, bias = as_gemm(replace(conv, inputs=conv.inputs[:2], notes={})), conv.inputs[2:]
 
         def start(column: Expr) -> Expr:
-            return bias[0].at(k, (n,), (column,), column < n) if bias else k.value(0.0)
+            return bias[0].at(k, (n,), (column,), column < n) if bias else k.constant(0, self.gemm.sum_type)
 
         def slot(tile: Expr, row: Expr, column: Expr, where: Expr) -> UnitSlot:
             places = [source.place(tile, row + lower) for lower in (0, 8)]
@@ -82,6 +83,19 @@ class Problem:
             return UnitSlot(operands_of(slots), write)
 
         return Product(source, self.weights(source, columns), start, slot, self.operand_registers)
+
+
+def _stored_input(view: View, gemm: Gemm, window: Window) -> Memory:
+    stored: View | None = view.inner if isinstance(view, Reshaped) else view
+    if gemm.as_bytes:
+        insist(not gemm.shift, "the weights have a zero point")
+        insist(not (gemm.as_bytes.zero and window.is_padded), "the copy engine pads only with the byte 0")
+        stored = bytes_under(view, gemm.as_bytes.zero)
+        insist(stored is not None, "the input isn't stored as bytes")
+    else:
+        insist(type(stored) is Memory and stored.dtype == np.float16, "the input isn't stored as fp16")
+    assert isinstance(stored, Memory)
+    return stored
 
 
 def problem_of(task: Task) -> Problem:
