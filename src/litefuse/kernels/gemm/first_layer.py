@@ -199,7 +199,7 @@ class FirstLayerMma(SearchSpace):
             first = (turn * self.warps_down + warp) * 16
             for _, _, variable in places:
                 variable.set(0)
-            multiply(k, tile.sums, [inputs(first + line + lower) for lower in (0, 8)], b, gemm.shift)
+            multiply(k, tile.sums, [inputs(first + line + lower) for lower in (0, 8)], b, gemm)
             for slot, value in zip(slots(first), [variable.get() for _, _, variable in places], strict=True):
                 slot.write(value)
         return [k]
