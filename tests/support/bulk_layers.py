@@ -1,5 +1,7 @@
 """Layers for the families that serve large images and batches. An earlier layer stores each input."""
 
+import numpy as np
+
 from tests.support.case import CaseList, args
 from tests.support.layers import concat, conv, depthwise, pad_image, pool, transpose_conv
 
@@ -65,5 +67,25 @@ def streamed_block(g, shape, channels, outputs, stem=1, after="RELU6", **window)
     return projected + x if projected.shape == x.shape else projected
 
 
+@cases.each(
+    {
+        "zeros_around": args(shape=(2, 37, 70, 3), channels=64, kernel=7, border=0.0),
+        "low_values_around": args(shape=(1, 22, 20, 3), channels=21, kernel=5, border=-0.25),
+        "same": args(shape=(1, 18, 131, 1), channels=40, kernel=3, padding="SAME"),
+        "2x3": args(shape=(3, 13, 21, 4), channels=8, kernel=(3, 4), stride=1, window=(2, 3)),
+        "3x2": args(
+            shape=(1, 13, 90, 2), channels=70, kernel=3, stride=(3, 1), window=(3, 2), padding="SAME"
+        ),
+    }
+)
+def stem_and_pool(g, shape, channels, kernel, stride=2, border=None, window=3, padding="VALID"):
+    x = conv(g.input(shape), channels, kernel, stride=stride)
+    if border is not None:
+        amounts = [(0, 0), (1, 1), (2, 1), (0, 0)]
+        x = x.op("PADV2", amounts, np.float32(border)) if border else x.op("PAD", amounts)
+    return pool(x, "MAX", window, stride=2, padding=padding)
+
+
+STEMS = [case.name for case in cases if case.name.startswith("stem")]
 CONVOLUTIONS = [case.name for case in cases if case.name.startswith("stored")]
 BLOCKS = [case.name for case in cases if case.name.startswith("streamed")]

@@ -289,6 +289,7 @@ FAMILIES = [
     Family(
         "streamed inverted residual", bulk_layers.BLOCKS, tensor_cores=True, needs="warpgroup_mma", thinning=2
     ),
+    Family("fused stem", bulk_layers.STEMS, tensor_cores=True, needs="warpgroup_mma"),
     Family("fused separable", variants("filter_and_project"), tensor_cores=True, floats_too=True),
     Family("unfused", ["convs_that_compute_their_inputs"]),
     Family("fused excite", variants("excite_gate")),

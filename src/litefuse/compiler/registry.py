@@ -32,6 +32,7 @@ from litefuse.kernels.fused.inverted.shapes import ExpandAndFilter, FilterAndPro
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul, NormAndMatmul
 from litefuse.kernels.fused.parts import parts_of
+from litefuse.kernels.fused.stem import FusedStem, StemAndPool
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
 from litefuse.kernels.gemm.families import MATMULS
@@ -110,6 +111,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     NormAndGatedMatmul: [Unfused, Matvec, FmaMatvec],
     NormAndMatmul: [Unfused, FusedNormMatmul, DeferredNorm, Matvec, FmaMatvec],
     SharedNormAndMatmul: [Unfused, DeferredNorm],
+    StemAndPool: [Unfused, FusedStem],
     ConvAndPool: [Unfused, BulkMma],
     ExpandAndFilter: [Unfused, FusedInvertedResidual],
     InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual],

@@ -339,6 +339,10 @@ class Builder:
         """The bits of a pair of fp16 values, as a uint32."""
         return self.constant(0, Type.U32) if pair.is_constant else self.pool.make("cast", Type.U32, (pair,))
 
+    def pair(self, word: Expr) -> Expr:
+        """The reverse of `word`."""
+        return self.pool.make("cast", Type.HALF2, (word,))
+
     def _dequantized(self, first: Expr, second: Expr) -> Expr | None:
         """Two bit fields that lie 16 bits apart in one word, perhaps times one fp16, need no floats."""
         if first.op == second.op == "mul" and first.args[1] is second.args[1]:

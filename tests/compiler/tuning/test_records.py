@@ -105,6 +105,7 @@ STORED_NAMES = {
     "fused_norm_matmul": "rows columns warps split",
     "fused_separable_conv": "height width columns warps",
     "fused_squeeze_excite": "threads vectors slices split",
+    "fused_stem": "height",
     "general_concat": "lanes pixels threads",
     "greedy_suppression": "threads",
     "integer_warpgroup_mma": "rows columns depth warps_down warps_across split stages",

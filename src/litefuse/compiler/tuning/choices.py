@@ -22,6 +22,7 @@ from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
+from litefuse.kernels.fused.stem import FusedStem
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
@@ -64,6 +65,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     FusedInvertedResidual: "fused_inverted_residual",
     FusedNormMatmul: "fused_norm_matmul",
     FusedSeparable: "fused_separable_conv",
+    FusedStem: "fused_stem",
     GeneralConcat: "general_concat",
     GreedySuppression: "greedy_suppression",
     GroupLstm: "lstm",
