@@ -1,11 +1,13 @@
 """Kernels with roles and clusters give the right values, and the simulator catches each planted fault."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from litefuse.backends.cuda import nvrtc
 from litefuse.backends.cuda.capabilities import cuda_capabilities
-from litefuse.backends.cuda.renderer import CudaRenderer
+from litefuse.backends.cuda.renderer import CudaRenderer, shared_layout
 from litefuse.backends.interface import Binding, Dispatch
 from litefuse.lang import Builder, Space, clusters
 from litefuse.lang.cluster_ir import Element
@@ -178,3 +180,9 @@ def test_a_right_kernel_on_cuda_also_with_its_input_moved(make):
 def test_a_planted_fault_is_caught(make, fault, message):
     with pytest.raises(Fault, match=message):
         simulated(make(fault)[0])
+
+
+def test_a_kernel_from_the_cache_has_its_shared_memory_laid_out_without_its_body():
+    kernel, _ = boxes()
+    kernel.shared.reverse()
+    assert shared_layout(replace(kernel, body=None)) == [0, 1024, 5120]

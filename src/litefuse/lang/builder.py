@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from litefuse.errors import UnsupportedError
 from litefuse.ir.sizes import bounds, hint
-from litefuse.lang import indices, ir, scalars
+from litefuse.lang import cluster_ir, indices, ir, scalars
 from litefuse.lang.capabilities import Capabilities
 from litefuse.lang.expr import Expr, Operand, Pool
 from litefuse.lang.ir import Buffer, Space
@@ -118,6 +118,8 @@ class Builder:
         if not self.capabilities.float64 and self.pool.uses(Type.F64):
             raise UnsupportedError("the device has no float64")
         body = schedule(self._blocks[0], self.capabilities, self._threads * hint(self._groups))
+        for buffer in _swizzled_buffers(body):
+            buffer.is_swizzled = True
         parameters, uniforms = list(self.parameters.values()), list(self.pool.uniforms)
         self.pool.memo.clear()
         kernel = ir.Kernel(
@@ -504,6 +506,14 @@ class Builder:
     def wait_for_copies(self, pending: int) -> None:
         if self.capabilities.async_copy:
             self.emit(ir.AsyncCopyWait(pending))
+
+
+def _swizzled_buffers(body: list[ir.Statement]) -> Iterator[Buffer]:
+    for statement in ir.walk(body):
+        if isinstance(statement, ir.WarpgroupMma):
+            yield from (x.buffer for pair in statement.mmas for x in pair if isinstance(x, ir.Lines))
+        elif isinstance(statement, cluster_ir.TensorCopy):
+            yield statement.shared.buffer
 
 
 def _last(count: int) -> int:

@@ -38,6 +38,8 @@ class Buffer:
     space: Space
     is_settled: bool = False
     """Of an input: no earlier kernel of the call writes it."""
+    is_swizzled: bool = False
+    """Of a shared one: warpgroup MMAs or tensor copies go by the bits of its addresses."""
 
     @property
     def needs_wait(self) -> bool:

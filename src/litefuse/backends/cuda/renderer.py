@@ -46,13 +46,10 @@ SHORT_WORDS = {1: "unsigned char", 2: "unsigned short"}
 
 
 def shared_layout(kernel: ir.Kernel) -> list[int]:
-    """The offset of each shared buffer in the group's memory, and then its whole size."""
+    """The offset of each shared buffer in the group's memory, and then its whole size. It needs no body."""
     offsets = [0]
-    mmas = (pair for x in ir.walk(kernel.body) if isinstance(x, ir.WarpgroupMma) for pair in x.mmas)
-    lines = {x.buffer for pair in mmas for x in pair if isinstance(x, ir.Lines)}
     for buffer in kernel.shared:
-        may_be_swizzled = buffer.dtype == np.float16 or (kernel.tensor_maps and buffer.nbytes >= 1024)
-        offsets[-1] = round_up(offsets[-1], SHARED_ALIGNMENT if may_be_swizzled or buffer in lines else 128)
+        offsets[-1] = round_up(offsets[-1], SHARED_ALIGNMENT if buffer.is_swizzled else 128)
         offsets.append(offsets[-1] + buffer.nbytes)
     return offsets
 
