@@ -52,12 +52,9 @@ def measure(path: Path, frame: np.ndarray, options: argparse.Namespace) -> list[
     rows = []
     for precision in options.precisions:
         with Detector(path, THRESHOLD, backend=options.backend, precision=precision) as detector:
-            # A few pixels that round the other way move a quantised SSD's weak objects, in LiteRT too.
-            small = detector.head == "ssd" and Image.fromarray(frame).resize(detector.model.reader.size)
-            shown = np.asarray(small) if small else frame
-            pipeline, found = detectors.PIPELINES[detector.head], detector(shown)
+            pipeline, found = detectors.PIPELINES[detector.head], detector(frame)
             reference = pipeline(detectors.on_cpu(path), THRESHOLD)
-            share = agreement((found.boxes, found.scores, found.classes), reference(shown, as_litefuse=True))
+            share = agreement((found.boxes, found.scores, found.classes), reference(frame, as_litefuse=True))
             rows.append((f"litefuse {precision}", seconds(detector, frame), len(found), share))
     wanted = reference(frame)
     for precision in options.precisions:

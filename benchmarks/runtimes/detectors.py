@@ -80,12 +80,12 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-12)
 
 
-def _resized(frame: np.ndarray, size: tuple[int, int], as_litefuse: bool) -> np.ndarray:
-    """OpenCV's quickest way is what is timed. Pillow's, as litefuse's, is only for checking."""
-    if as_litefuse:
-        planes = (Image.fromarray(np.float32(frame[..., n])) for n in range(3))
-        return np.stack([plane.resize(size, Image.Resampling.BILINEAR) for plane in planes], axis=-1)
-    return cv2.resize(frame, size, interpolation=cv2.INTER_LINEAR)
+def _antialiased(frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """As litefuse does for SSD. It is only for checking, and OpenCV's quickest way is what is timed."""
+    planes = [Image.fromarray(np.float32(frame[..., n])) for n in range(3)]
+    for step in (size[0], len(frame)), size:
+        planes = [plane.resize(step, Image.Resampling.BILINEAR) for plane in planes]
+    return np.uint8(np.rint(np.float64(np.dstack(planes) / np.float32(255)) * 255))
 
 
 class _Letterbox:
@@ -100,7 +100,7 @@ class _Letterbox:
         )
         self._shape = None
 
-    def put(self, frame: np.ndarray, as_litefuse: bool) -> None:
+    def put(self, frame: np.ndarray) -> None:
         if frame.shape != self._shape:
             own, whole = np.array(frame.shape[1::-1]), np.array(self._pixels.shape[1::-1])
             size = np.rint(own * (whole / own).min()).astype(int)
@@ -108,7 +108,7 @@ class _Letterbox:
             self._pixels[:] = self._bars * self._factor + self._term
             self._inside = self._pixels[top : top + size[1], left : left + size[0]]
             self.scale, self.offset = np.tile(whole * own / size, 2), np.tile([-left, -top] * own / size, 2)
-        small = _resized(frame, self._size, as_litefuse)
+        small = cv2.resize(frame, self._size)
         if self._inside.strides[2] > self._inside.strides[1]:  # planes, which are quicker to write in turn
             np.multiply(small.transpose(2, 0, 1), self._factor, out=self._inside.transpose(2, 0, 1))
         else:
@@ -131,7 +131,7 @@ class Faces:
         self._anchors = np.concatenate(cells).astype(np.float32)
 
     def __call__(self, frame: np.ndarray, as_litefuse: bool = False) -> tuple:
-        self._box.put(frame, False)
+        self._box.put(frame)
         if as_litefuse:  # which is as MediaPipe: a warp, whose samples lie half a step before a resize's
             step = self._box.scale[0] / self._side
             warp = np.float32([[step, 0, self._box.offset[0]], [0, step, self._box.offset[1]]])
@@ -160,10 +160,8 @@ class Ssd:
         self._run, self._size, self._threshold = network.run, network.shape[2:0:-1], threshold
 
     def __call__(self, frame: np.ndarray, as_litefuse: bool = False) -> tuple:
-        small = _resized(frame, self._size, as_litefuse)
-        boxes, classes, scores, _ = self._run(
-            (np.rint(small).astype(np.uint8) if as_litefuse else small)[None]
-        )
+        small = _antialiased(frame, self._size) if as_litefuse else cv2.resize(frame, self._size)
+        boxes, classes, scores, _ = self._run(small[None])
         kept = scores[0] >= self._threshold
         return boxes[0, kept][:, [1, 0, 3, 2]] * (frame.shape[1::-1] * 2), scores[0, kept], classes[0, kept]
 
@@ -175,7 +173,7 @@ class Yolo:
         self._box = _Letterbox(pixels, 114, 1 / 255, 0)
 
     def __call__(self, frame: np.ndarray, as_litefuse: bool = False) -> tuple:
-        self._box.put(frame, as_litefuse)
+        self._box.put(frame)
         ((raw,),) = self._run(self._input)
         best = raw[4:].max(axis=0)
         kept = np.flatnonzero(best >= self._threshold)

@@ -12,8 +12,9 @@ import litefuse
 from litefuse._support.options import Options
 from litefuse.backends.simulator import SimulatedDevice
 from litefuse.compiler.pipeline import Pipeline
-from litefuse.frames import FrameModel
+from litefuse.frames import FrameModel, wrappers
 from litefuse.images import ImageOptions
+from litefuse.ir.ops.frames import ResizeFrame
 from litefuse.lang import Capabilities
 from tests.operators.cases.host import where
 from tests.operators.test_detection import in_steps_of
@@ -66,25 +67,43 @@ def test_each_kind_of_input(target, model, image, allowed, tmp_path):
             assert errors.max() <= allowed and (allowed < 1 or errors.mean() < 0.02)
 
 
-@on([x for x in BACK_ENDS if x.name.startswith(("numpy", "opencl", "simulator", "cuda"))])
+@on(BACK_ENDS)
 @pytest.mark.parametrize(
     ("model", "image"),
     [
         (mirror((1, 24, 30, 3), np.uint8), {}),
         (
             mirror((1, 4, 24, 30), np.int8, **in_steps_of(0.005, -3)),
-            {"fit": "pad", "bgr": True, "range": (-1, 1)},
+            {"fit": "pad", "bgr": True, "range": (-1, 1), "std": (1, 2, 3, 1)},
         ),
-        (mirror((24, 30, 1), np.int16), {"fit": "crop"}),
+        (mirror((24, 30, 1), np.int16), {"fit": "crop", "range": (30000, -40000)}),
     ],
     ids=["stretch", "pad", "crop"],
 )
 def test_an_input_of_integers_gets_the_readers_very_values(target, model, image, tmp_path):
     with with_frames(target, model, **image) as ours:
-        # Simple ratios give many values that lie halfway between two steps.
-        for size in [(48, 60), (72, 90), (36, 45), (12, 15), (24, 30), (57, 83), (96, 20), (1, 1)]:
+        # Simple ratios give many values that lie halfway between two steps, or between two floats.
+        for size in [(48, 60), (36, 45), (16, 20), (8, 5), (24, 30), (57, 83), (96, 20), (1, 1)]:
             frame = noise(*size)
             np.testing.assert_array_equal(ours(frame)[0], as_read(ours, frame, tmp_path), str(size))
+
+
+@on([x for x in BACK_ENDS if x.name.startswith(("opencl", "cuda", "vulkan"))])
+def test_exact_levels_are_pillows_to_the_last_bit(target, monkeypatch):
+    monkeypatch.setattr(wrappers, "ResizeFrame", lambda *x, is_exact: ResizeFrame(*x, is_exact=True))
+    model = with_frames(target, mirror((1, 60, 66, 3)), range=(0, 255))
+    for size in [(40, 44), (20, 22), (180, 198), (360, 99), (61, 97), (700, 500)]:
+        for frame in (noise(*size), noise(*size) >> 6):
+            planes = [Image.fromarray(np.float32(frame[..., n])) for n in range(3)]
+            for step in (66, size[0]), (66, 60):  # by itself, Pillow may go down first
+                planes = [x.resize(step, Image.Resampling.BILINEAR) for x in planes]
+            wanted = np.dstack(planes)
+            np.testing.assert_array_equal(model(frame)[0][0], wanted, str(size))
+
+
+def test_integers_too_fine_for_a_table(tmp_path):
+    model, frame = with_frames(SIMULATOR, mirror(dtype=np.int32), range=(-(10**6), 10**6)), noise(30, 41)
+    np.testing.assert_allclose(model(frame)[0], as_read(model, frame, tmp_path), atol=1)
 
 
 class OnlyDlpack:
@@ -139,12 +158,36 @@ def test_the_placement_leads_back_to_the_frame():
 
 @on([NUMPY, SIMULATOR])
 def test_without_antialiasing_it_picks_pixels_as_a_warp_does(target):
-    model, frame = with_frames(target, mirror(), fit="pad", range=(0, 255), antialias=False), noise(24, 60)
+    model, frame = (
+        with_frames(target, mirror(), fit="pad", range=(0, 255), resizer="mediapipe"),
+        noise(24, 60),
+    )
     ((image,),), placement = model.placed(frame)
     np.testing.assert_allclose(image, np.pad(frame[::3, ::3], ((2, 2), (0, 0), (0, 0))), atol=1e-3)
     assert (placement.scale.tolist(), placement.offset.tolist()) == ([60, 36], [0, -6])
-    between = (frame[1:-2:3, ::3] / 2 + frame[2:-1:3, ::3] / 2)[:7]
+    between = np.ceil(frame[1:-2:3, ::3] / 2 + frame[2:-1:3, ::3] / 2)[:7]
     np.testing.assert_allclose(model(frame[:21])[0][0, 3:10], between, atol=1e-3)
+
+
+@on([NUMPY, SIMULATOR])
+def test_only_the_rows_that_are_sampled_travel(target):
+    model = with_frames(target, mirror(), fit="pad", range=(0, 255), resizer="opencv")
+    for seed in range(2):
+        frame = noise(32, 80, seed)
+        means = frame.reshape(8, 4, 20, 4, 3)[:, 1:3, :, 1:3].mean((1, 3))
+        middles = np.pad(np.floor(means + 0.5), ((2, 2), (0, 0), (0, 0)))
+        np.testing.assert_allclose(model(frame)[0][0], middles, atol=1e-3)
+        assert model.entry.shapes[0] == (frame.size // 2,)
+    for given, wanted in [
+        (frame[..., ::-1], middles[..., ::-1]),
+        (frame[:, ::-1], middles[:, ::-1]),
+        (frame[::-1], middles[::-1]),
+        (np.pad(frame, ((0, 0), (0, 1), (0, 0)))[:, :-1], middles),
+        (model.to_device(frame), middles),
+    ]:
+        np.testing.assert_allclose(np.asarray(model(given)[0])[0], wanted, atol=1e-3)
+    (corner,) = model(frame, regions=[(70, 26, 20, 12, 0)])
+    np.testing.assert_allclose(corner[0], frame[20:, 60:], atol=1e-2)
 
 
 def network():

@@ -127,9 +127,8 @@ WITHOUT_A_CHOICE = {
     "bitonic sort",
     "greedy suppression",
     "queue suppression",
-    "exact resize",
     "rotated crop",
-    "separable resize",
+    "table resize",
 }
 """Each is its operator's only family, and proposes one setting."""
 

@@ -27,10 +27,10 @@ def mirror(shape=(1, 12, 20, 3), dtype=np.float32, **fields):
     return g.finish(x.op("RESHAPE", list(shape), outputs=[g.result(dtype, **fields)]))
 
 
-def with_frames(target, model, order="rgb", fill=0, resizable=None, antialias=True, **image):
+def with_frames(target, model, order="rgb", fill=0, resizable=None, resizer="pillow", **image):
     options = Options(target.precision, resizable=resizable, poison=True)
     return FrameModel(
-        model, target.device(), options, None, ImageOptions(**image), order, fill=fill, antialias=antialias
+        model, target.device(), options, None, ImageOptions(**image), order, fill=fill, resizer=resizer
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from litefuse.errors import UnsupportedError
 from litefuse.ir.formula import Formula
 from litefuse.ir.ops.detection import Suppress, SuppressByQueue
-from litefuse.ir.ops.frames import CropFrame, ResizeFrame, ResizeFrameExactly
+from litefuse.ir.ops.frames import CropFrame, ResizeFrame
 from litefuse.ir.ops.linear import Conv, MatMul
 from litefuse.ir.ops.movement import Concat
 from litefuse.ir.ops.ordering import SortBlocks
@@ -23,7 +23,7 @@ from litefuse.kernels.attention.split import SplitAttention
 from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
-from litefuse.kernels.frames import ExactResize, RotatedCrop, SeparableResize
+from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.deferred_norm import DeferredNorm, SharedNormAndMatmul
 from litefuse.kernels.fused.excite import FusedExcite, SqueezeAndExcite
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
@@ -92,8 +92,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     SortBlocks: [BitonicSort],
     Suppress: [GreedySuppression],
     SuppressByQueue: [QueueSuppression],
-    ResizeFrame: [SeparableResize],
-    ResizeFrameExactly: [ExactResize],
+    ResizeFrame: [TableResize],
     CropFrame: [RotatedCrop],
     Concat: [AlignedConcat, GeneralConcat],
     Formula: [Pointwise],

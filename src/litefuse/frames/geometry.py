@@ -1,14 +1,17 @@
 """Which part of a frame goes where in a model's input, as the numbers that the kernels take."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.errors import InputError
 from litefuse.images.pixels import Size, fitted_boxes
-from litefuse.ir.ops.frames import Axis
+from litefuse.ir.ops.filters import Filter
+
+Resizer: TypeAlias = Literal["pillow", "opencv", "mediapipe"]
+"""Whose resizing a whole frame gets. Only Pillow's antialiases: the others mix four pixels into a byte."""
 
 REGION = "centre x, centre y, width, height, angle"
 FARTHEST = 1 << 24
@@ -23,32 +26,41 @@ class Placement(NamedTuple):
     offset: Array
 
 
-def fit_frame(frame_size: Size, size: Size, fit: str, antialias: bool) -> tuple[Array, Placement]:
-    """The row for `ResizeFrame`, and what it means."""
-    axes, corner = (_as_a_reader if antialias else _as_mediapipe)(frame_size, size, fit)
+class _Axis(NamedTuple):
+    """The image's pixels from `first` up to `end` show the frame, with a tent around each one's centre."""
+
+    first: int
+    end: int
+    edge: float
+    """Where the first of those starts in the frame."""
+    scale: float
+    radius: float
+
+
+def fit_frame(frame_size: Size, size: Size, fit: str, resizer: Resizer) -> tuple[Filter, Filter, Placement]:
+    """The filters across and down, and what they mean."""
+    if resizer == "mediapipe":
+        axes, corner = _warped(frame_size, size, fit)
+    else:
+        axes, corner = _resized(frame_size, size, fit, antialiases=resizer == "pillow")
     scale = np.array([axis.scale * side for axis, side in zip(axes, size, strict=True)], np.float32)
     offset = np.array(corner, np.float32)
     scale.flags.writeable = offset.flags.writeable = False  # calls share them
-    return np.array(axes, np.float32).reshape(1, -1), Placement(frame_size, scale, offset)
+    across, down = map(_filter, axes, frame_size, size)
+    return across, down, Placement(frame_size, scale, offset)
 
 
-def exact_row(frame_size: Size, size: Size, fit: str) -> Array:
-    """The row for `ResizeFrameExactly`. Pillow too takes the edges in float32."""
+def _resized(frame_size: Size, size: Size, fit: str, antialiases: bool) -> tuple[list[_Axis], list[float]]:
     source, target = fitted_boxes(frame_size, size, fit)
-    return np.array([[*source[::2], *target[::2], *source[1::2], *target[1::2]]], np.float32)
+    edges, axes = np.array(source, np.float32), []  # as Pillow takes them
+    for low, high, first, end in zip(edges[:2], edges[2:], target[:2], target[2:], strict=True):
+        scale = float(high - low) / (end - first)
+        axes.append(_Axis(first, end, float(low), scale, max(scale, 1) if antialiases else 1))
+    return axes, [axis.edge - axis.first * axis.scale for axis in axes]
 
 
-def _as_a_reader(frame_size: Size, size: Size, fit: str) -> tuple[list[Axis], list[float]]:
-    source, target = fitted_boxes(frame_size, size, fit)
-    axes = []
-    for low, high, first, end in zip(source[:2], source[2:], target[:2], target[2:], strict=True):
-        scale = (high - low) / (end - first)
-        axes.append(Axis(low - first * scale, scale, max(scale, 1), first, end))
-    return axes, [axis.origin for axis in axes]
-
-
-def _as_mediapipe(frame_size: Size, size: Size, fit: str) -> tuple[list[Axis], list[float]]:
-    """OpenCV's warp: four pixels make one, bars aren't rounded, and pixels count from their corners."""
+def _warped(frame_size: Size, size: Size, fit: str) -> tuple[list[_Axis], list[float]]:
+    """As by OpenCV's warp: bars aren't rounded, and pixels count from their corners."""
     scales = [own / side for own, side in zip(frame_size, size, strict=True)]
     if fit != "stretch":
         scales = [max(scales) if fit == "pad" else min(scales)] * 2
@@ -56,8 +68,23 @@ def _as_mediapipe(frame_size: Size, size: Size, fit: str) -> tuple[list[Axis], l
     for own, side, scale in zip(frame_size, size, scales, strict=True):
         corner.append(start := (own - side * scale) / 2)
         first, end = (min(max(math.ceil((edge - 0.5 - start) / scale), 0), side) for edge in (0, own))
-        axes.append(Axis(start + (1 - scale) / 2, scale, 1, first, end))
+        axes.append(_Axis(first, end, start + first * scale + (1 - scale) / 2, scale, 1))
     return axes, corner
+
+
+def _filter(axis: _Axis, frame_side: int, side: int) -> Filter:
+    """Each float64 is rounded as Pillow's is, so the order of the arithmetic matters."""
+    centres = axis.edge + (np.arange(axis.end - axis.first) + 0.5) * axis.scale
+    first, end = ((centres + x + 0.5).astype(int).clip(0, frame_side) for x in (-axis.radius, axis.radius))
+
+    def tent(taps: Array) -> Array:
+        return np.where(taps < end, np.maximum(1 - np.abs((taps - centres + 0.5) * (1 / axis.radius)), 0), 0)
+
+    end -= tent(end - 1) == 0  # then it needn't reach the device
+    weights = tent(first + np.arange((end - first).max(initial=1))[:, None])
+    weights /= weights.cumsum(axis=0)[-1]
+    bars = axis.first, side - axis.end
+    return Filter(np.pad(first, bars), np.pad(end - first, bars), np.pad(weights, ((0, 0), bars)))
 
 
 def region_rows(regions: Any, size: Size) -> Array:

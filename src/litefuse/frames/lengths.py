@@ -1,14 +1,13 @@
-"""One baked plan serves frames of every size. No kernel knows a frame's length, so only the arena changes."""
+"""One baked plan serves frames of every size. No kernel knows their lengths, so only the arena changes."""
 
 import weakref
 from dataclasses import replace
 
-from litefuse._support.numeric import round_up
+from litefuse._support.numeric import Shape, round_up
 from litefuse._support.options import Options
 from litefuse.backends.interface import ALIGNMENT, Device, KernelDevice
 from litefuse.compiler.driver import ModuleCompiler
 from litefuse.errors import InputError
-from litefuse.frames.wrappers import PLACEHOLDER
 from litefuse.ir import Module, ResumePoint, TensorType
 from litefuse.runtime.entry import Entry
 from litefuse.runtime.executable import Executable, Outline, Segment
@@ -17,8 +16,10 @@ from litefuse.runtime.stage import Stage
 
 
 class FrameCompiler(ModuleCompiler):
-    def __init__(self, module: Module, device: Device, options: Options, functions: set[int]) -> None:
-        """The first input of these functions is a frame."""
+    def __init__(
+        self, module: Module, device: Device, options: Options, functions: dict[int, dict[int, Shape]]
+    ) -> None:
+        """For the functions that take a frame first: the placeholders' shapes, by their inputs' positions."""
         super().__init__(module, device, options)
         self._functions = functions
         self._buffer_bytes = device.capabilities.max_buffer_bytes if isinstance(device, KernelDevice) else 0
@@ -36,7 +37,7 @@ class FrameCompiler(ModuleCompiler):
     def stored(self, point: ResumePoint, is_first: bool) -> Executable | None:
         if not (is_first and point.place[0].function in self._functions):
             return super().stored(point, is_first)
-        general = _with_placeholder(point)
+        general = self._with_placeholders(point)
         stage = self._loaded.get(general)
         executable = stage.executable if stage else super().stored(general, is_first)
         return executable and self._lengthened(executable, point)
@@ -44,32 +45,37 @@ class FrameCompiler(ModuleCompiler):
     def baked(self, point: ResumePoint, is_first: bool) -> Executable:
         if not (is_first and point.place[0].function in self._functions):
             return super().baked(point, is_first)
-        general = _with_placeholder(point)
+        general = self._with_placeholders(point)
         stage = self._loaded.get(general)
         return self._lengthened(stage.executable if stage else super().baked(general, is_first), point)
 
     def _lengthened(self, executable: Executable, point: ResumePoint) -> Executable:
-        frame = point.slots[0]
-        assert isinstance(frame, TensorType)
-        self._latest[point.place[0].function] = _with_placeholder(point), executable.outline
+        function = point.place[0].function
+        self._latest[function] = self._with_placeholders(point), executable.outline
 
         def lengthened(segment: Segment) -> Segment:
-            if not segment.plan or 0 not in segment.inputs:
-                return segment
-            old = segment.plan.inputs[segment.inputs.index(0)]
-            return replace(segment, plan=_with_length(segment.plan, old, frame.shape[0], self._buffer_bytes))
+            plan = segment.plan
+            for position in sorted(self._functions[function].keys() & segment.inputs, reverse=True):
+                given = point.slots[position]
+                assert isinstance(given, TensorType)
+                number = segment.inputs.index(position)
+                plan = plan and _with_shape(plan, plan.inputs[number], given.shape, self._buffer_bytes)
+            return replace(segment, plan=plan)
 
         return replace(executable, segments=list(map(lengthened, executable.segments)))
 
+    def _with_placeholders(self, point: ResumePoint) -> ResumePoint:
+        shapes = self._functions[point.place[0].function]
+        slots = (
+            x._replace(shape=shapes[n]) if n in shapes and isinstance(x, TensorType) else x
+            for n, x in enumerate(point.slots)
+        )
+        return point._replace(slots=tuple(slots))
 
-def _with_placeholder(point: ResumePoint) -> ResumePoint:
-    frame, *others = point.slots
-    assert isinstance(frame, TensorType)
-    return point._replace(slots=(frame._replace(shape=PLACEHOLDER), *others))
 
-
-def _with_length(plan: Plan, frame: Region, length: int, buffer_bytes: int) -> Plan:
-    """All that lies after the frame moves, and by whole buffers if the arena takes several."""
+def _with_shape(plan: Plan, frame: Region, shape: Shape, buffer_bytes: int) -> Plan:
+    """All that lies after the input moves, and by whole buffers if the arena takes several."""
+    length = shape[0] * frame.dtype.itemsize
     if frame.offset % buffer_bytes + length > buffer_bytes:
         raise InputError(f"the frame takes {length:,} bytes, and the device allows {buffer_bytes:,}")
     regions = [*plan.inputs, *plan.outputs, *(x for launch in plan.launches for x in launch.bindings)]
@@ -80,7 +86,7 @@ def _with_length(plan: Plan, frame: Region, length: int, buffer_bytes: int) -> P
 
     def moved(region: Region) -> Region:
         if region == frame:
-            return region._replace(shape=(length,))
+            return region._replace(shape=shape)
         is_after = region.home is Home.ARENA and region.offset > frame.offset
         return region._replace(offset=region.offset + shift) if is_after else region
 

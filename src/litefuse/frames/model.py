@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,36 +12,24 @@ from litefuse._support.numeric import Array, Shape
 from litefuse._support.options import Options
 from litefuse.backends import Device
 from litefuse.backends.errors import out_of_host_memory
-from litefuse.backends.interface import KernelDevice
 from litefuse.errors import InputError, ModelError
-from litefuse.frames.geometry import Placement, exact_row, fit_frame, region_rows
+from litefuse.frames.geometry import Placement, Resizer, region_rows
 from litefuse.frames.lengths import FrameCompiler
 from litefuse.frames.pixels import check_frame, flattened
+from litefuse.frames.resizing import Resizing
 from litefuse.frames.wrappers import ImageInput, OneRegion, Regions, WholeFrame
 from litefuse.frontend import ModelFile, ModelSource, module_of
 from litefuse.images import ImageOptions, ImageReader, takes_image
 from litefuse.images.pixels import Size, rgb_pixels
 from litefuse.ir import ShapeError
-from litefuse.ir.ops.frames import WHITE, Layout
+from litefuse.ir.ops.frames import WHITE
 from litefuse.ir.wrapping import Wrapper, wrap
-from litefuse.kernels.frames import ExactResize
 from litefuse.model import Model, TensorInfo
 from litefuse.runtime.arrays import DeviceArray, Tensor, fetched
 from litefuse.runtime.entry import Entry
 from litefuse.runtime.session import Session
 
 ORDERS = ("rgb", "bgr")
-
-
-class _Prepared(NamedTuple):
-    """What the calls with one layout share."""
-
-    layout: Layout
-    is_on_device: bool
-    numbers: Tensor
-    """The layout's."""
-    row: Tensor
-    placement: Placement
 
 
 class FrameModel(Model):
@@ -59,18 +47,15 @@ class FrameModel(Model):
         order: str = "rgb",
         head: Wrapper | None = None,
         fill: float = 0,
-        antialias: bool = True,
+        resizer: Resizer = "pillow",
     ) -> None:
-        """A `head` replaces the outputs. `fill` is the grey of padding and of what lies beyond a frame.
-
-        Without `antialias`, whole frames are sampled as MediaPipe samples them for its detectors.
-        """
+        """A `head` replaces the outputs. `fill` is the grey of padding and of what lies beyond a frame."""
         if not isinstance(order, str) or order.lower() not in ORDERS:
             raise InputError(f"frame_order must be 'rgb' or 'bgr', not {order!r}")
         assert 0 <= fill <= WHITE
         self._options, self._is_bgr, self._head, self._fill = image, order.lower() == "bgr", head, float(fill)
-        self._antialias = antialias
-        self._prepared: _Prepared | None = None
+        self._resizer = resizer
+        self._resizing: Resizing | None = None
         self._takes_batches: bool | None = None
         super().__init__(source, device, options, signature)
 
@@ -89,17 +74,15 @@ class FrameModel(Model):
             )
         self._size: Size = width, height
         self._shapes = [reader.shape if n == position else info.shape for n, info in enumerate(infos)]
-        may_be_exact = not isinstance(device, KernelDevice) or ExactResize.runs_on(device.capabilities)
-        self._image = ImageInput.of(
-            position, reader, self._size, self._fill, self._antialias and may_be_exact
-        )
+        self._image = ImageInput.of(position, reader, self._size, self._fill, self._resizer)
         module, inner = module_of(self.file), self.subgraph
         if self._head:
             module, inner = wrap(module, inner, self._head)
-        self._functions = {}
-        for kind in (WholeFrame, OneRegion, Regions):
-            module, self._functions[kind] = wrap(module, inner, kind(self._image))
-        self._compiler = FrameCompiler(module, device, options, set(self._functions.values()))
+        self._functions, placeholders = {}, {}
+        for wrapper in (kind(self._image) for kind in (WholeFrame, OneRegion, Regions)):
+            module, number = wrap(module, inner, wrapper)
+            self._functions[type(wrapper)], placeholders[number] = number, wrapper.placeholders
+        self._compiler = FrameCompiler(module, device, options, placeholders)
         return Session(module, device, options, self._compiler)
 
     def _compile(self) -> Entry:
@@ -148,7 +131,7 @@ class FrameModel(Model):
 
     def close(self) -> None:
         super().close()
-        self._prepared = None
+        self._resizing = None
 
     def _called(
         self, inputs: Sequence[Any], named: dict[str, Any], regions: Any
@@ -163,18 +146,20 @@ class FrameModel(Model):
                 vector, layout = flattened(
                     frame, self._is_bgr and not isinstance(given[position], Image.Image)
                 )
-                prepared = self._prepare(layout, type(vector) is DeviceArray)
+                resizing = self._resizing
+                if not (resizing and resizing.suits(vector, layout)):
+                    geometry = self._size, self.reader.options.fit, self._resizer
+                    resizing = self._resizing = Resizing(vector, layout, *geometry, self.session.to_device)
                 if regions is None:
-                    outputs = self._run(self._whole, [vector, prepared.numbers, prepared.row, *others])
+                    outputs = self._run(self._whole, [*resizing.inputs(vector), *others])
                 else:
-                    outputs = self._on_regions(
-                        vector, prepared.numbers, region_rows(regions, self._size), others
-                    )
+                    rows = region_rows(regions, self._size)
+                    outputs = self._on_regions(vector, resizing.whole_layout, rows, others)
             except ShapeError as error:
                 raise InputError(f"the model can't take these inputs: {error}") from None
             except MemoryError as error:
                 raise out_of_host_memory(error) from None
-        return tuple(outputs), prepared.placement
+        return tuple(outputs), resizing.placement
 
     def _frame(self, value: Any) -> Tensor:
         frame: Tensor
@@ -193,16 +178,6 @@ class FrameModel(Model):
             raise InputError(f"a frame must be an array or a PIL image, not {type(value).__name__}{advice}")
         check_frame(frame, self._size)
         return frame
-
-    def _prepare(self, layout: Layout, is_on_device: bool) -> _Prepared:
-        prepared = self._prepared
-        if prepared is None or prepared[:2] != (layout, is_on_device):
-            geometry = (layout.width, layout.height), self._size, self.reader.options.fit
-            row, placement = fit_frame(*geometry, self._antialias)
-            arrays = np.array(layout, np.int32), exact_row(*geometry) if self._image.is_exact else row
-            numbers, own = map(self.session.to_device, arrays) if is_on_device else arrays
-            prepared = self._prepared = _Prepared(layout, is_on_device, numbers, own, placement)
-        return prepared
 
     def _run(self, entry: Entry, inputs: list[Tensor]) -> Sequence[Tensor]:
         self._select(entry, tuple([x.shape for x in inputs]))

@@ -5,19 +5,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litefuse._support.numeric import Array, DType, Shape
+from litefuse._support.numeric import DType, Shape
+from litefuse.frames.geometry import Resizer
+from litefuse.frames.levels import scaled
 from litefuse.images import ImageReader
+from litefuse.images.scaling import Scaling
 from litefuse.ir import Declaration, Graph, Value, compose
-from litefuse.ir.ops.elementwise import ADD, MUL, Elementwise
-from litefuse.ir.ops.frames import CropFrame, Layout, ResizeFrame, ResizeFrameExactly, Sampling
+from litefuse.ir.ops.elementwise import Elementwise
+from litefuse.ir.ops.filters import WORDS
+from litefuse.ir.ops.frames import FLOAT, CropFrame, Layout, ResizeFrame, Sampling
 from litefuse.ir.questions import AskingGraph
 from litefuse.ir.repeating import repeated
 from litefuse.ir.wrapping import Plain, Wrapper
 
 PLACEHOLDER = (256,)
 """The shape of the frame that plans are made for. It holds any layout that tuning draws."""
+PLACEHOLDER_TAPS = 16
+"""Those of the table of filters that plans are made for, likewise."""
 OWN_INPUTS = 3
-"""The frame, its layout and the rows of `Sampling`. The model's other inputs follow."""
+"""The frame, its layout and the geometry of `Sampling`. The model's other inputs follow."""
+
+_WHOLE = Elementwise("round", lambda m, level: m.call("floor", level + 0.5))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,35 +38,22 @@ class ImageInput:
     size: tuple[int, int]
     mode: str
     channels_last: bool
-    black: Array
-    white: Array
+    scaling: Scaling
     fill: float
-    is_exact: bool
-    """Whether a whole frame gets the reader's very integers."""
+    resizer: Resizer
 
     @staticmethod
     def of(
-        position: int, reader: ImageReader, size: tuple[int, int], fill: float, may_be_exact: bool
+        position: int, reader: ImageReader, size: tuple[int, int], fill: float, resizer: Resizer
     ) -> "ImageInput":
-        black, white, _ = reader.scaling
         described = reader.shape, reader.dtype, size, reader.mode, reader.channels_last
-        return ImageInput(position, *described, black, white, fill, may_be_exact and reader.dtype.kind != "f")
-
-    def resizing(self) -> Sampling:
-        if self.is_exact:
-            ends = tuple(self.black.tolist()), tuple(self.white.tolist())
-            return ResizeFrameExactly(*self.size, self.mode, self.fill, *ends)
-        return ResizeFrame(*self.size, self.mode, self.fill)
+        return ImageInput(position, *described, reader.scaling, fill, resizer)
 
     def sampled(self, graph: Graph, sampling: Sampling, inputs: Sequence[Value]) -> Value:
         x = graph.apply(sampling, *inputs)
-        for op, numbers, neutral in ((MUL, self.white - self.black, 1), (ADD, self.black, 0)):
-            if (numbers != neutral).any() and not isinstance(sampling, ResizeFrameExactly):
-                fewest = numbers if np.ptp(numbers) else numbers[0]
-                x = graph.apply(op, x, graph.constant(fewest, np.float32))
-        if self.dtype != x.dtype:
-            function = (lambda m, x: x) if self.dtype.kind == "f" else (lambda m, x: m.call("rint", x))
-            x = graph.apply(Elementwise("cast", function, dtype=self.dtype), x)
+        if self.resizer != "pillow":  # OpenCV's images are bytes
+            x = graph.apply(_WHOLE, x)
+        x = scaled(graph, x, self.scaling, self.dtype)
         x = x if self.channels_last else compose.transpose(graph, x, 0, 3, 1, 2)
         return compose.broadcast_to(graph, compose.reshape(graph, x, x.shape[-len(self.shape) :]), self.shape)
 
@@ -75,13 +70,23 @@ class WholeFrame(Wrapper):
 
     @property
     def sampling(self) -> Sampling:
-        return self.image.resizing()
+        image = self.image  # one step in one pixel can change a quantised model's outputs by a tenth
+        return ResizeFrame(*image.size, image.mode, image.fill, is_exact=image.dtype.kind != "f")
+
+    @property
+    def geometry(self) -> Plain:
+        return Plain("filters", (PLACEHOLDER_TAPS * WORDS * sum(self.image.size),), np.dtype(np.int32))
+
+    @property
+    def placeholders(self) -> dict[int, Shape]:
+        """The shapes that plans are made for, of the inputs that may have any length."""
+        return {0: PLACEHOLDER, 2: self.geometry.shape}
 
     def inputs(self, own: Sequence[Declaration]) -> Sequence[Declaration]:
         return [
             Plain("frame", PLACEHOLDER, np.dtype(np.uint8)),
             Plain("layout", (len(Layout._fields),), np.dtype(np.int32)),
-            Plain("geometry", (1, self.sampling.row_length), np.dtype(np.float32)),
+            self.geometry,
             *(tensor for position, tensor in enumerate(own) if position != self.image.position),
         ]
 
@@ -99,6 +104,14 @@ class OneRegion(WholeFrame):
     @property
     def sampling(self) -> Sampling:
         return CropFrame(*self.image.size, self.image.mode, self.image.fill)
+
+    @property
+    def geometry(self) -> Plain:
+        return Plain("regions", (1, CropFrame.row_length), FLOAT)
+
+    @property
+    def placeholders(self) -> dict[int, Shape]:
+        return {0: PLACEHOLDER}
 
     def after(self, graph: AskingGraph, inputs: list[Value], outputs: list[Value]) -> Sequence[Value]:
         def row(x: Value) -> Value:

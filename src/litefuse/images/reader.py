@@ -96,10 +96,7 @@ class ImageReader:
         height, width, channels = pixels.shape
         if self.options.bgr:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
-        values = self.scaling.black + pixels * (self.scaling.white - self.scaling.black)
-        if self.dtype.kind != "f":
-            limits = np.iinfo(self.dtype)
-            values = np.clip(np.rint(values), limits.min, limits.max)
+        values = self.scaling.stored(pixels, self.dtype)
         if not self.channels_last:
             values = values.transpose(2, 0, 1)
         array = np.broadcast_to(values, self._shape(width, height)).astype(self.dtype, order="C")

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from litefuse._support.numeric import Array
+from litefuse._support.numeric import Array, DType
 from litefuse.errors import InputError, ModelError
 from litefuse.model import TensorInfo
 
@@ -29,6 +29,14 @@ class Scaling(NamedTuple):
 
     def __str__(self) -> str:
         return f"black {_numbers(self.black)}, white {_numbers(self.white)}"
+
+    def stored(self, pixels: Array, dtype: DType) -> Array:
+        """In float64, what a tensor of this type holds for pixels from 0 to 1, with their channels last."""
+        values: Array = self.black + pixels * (self.white - self.black)
+        if dtype.kind == "f":
+            return values
+        limits = np.iinfo(dtype.name)
+        return np.asarray(np.clip(np.rint(values), limits.min, limits.max))
 
     @property
     def origin(self) -> str:

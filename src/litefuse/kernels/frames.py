@@ -2,151 +2,105 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div
+from litefuse.ir.ops.filters import GOES_DOWN_FIRST, HEADER, ROWS_WEIGHTS, WORDS
 from litefuse.ir.ops.frames import (
-    DOUBLE,
-    FLOAT,
     MAX_REDUCTION,
     MAX_SIDE,
     SEED_WEIGHT,
-    THIN,
-    Axis,
     CropFrame,
     Layout,
     ResizeFrame,
-    ResizeFrameExactly,
+    Sampling,
 )
-from litefuse.kernels.candidate import Candidate, Task, insist
+from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.filter_sums import ExactSumOfBytes, ExactSumOfFloats, FloatSum
 from litefuse.kernels.views import KernelMath, View
-from litefuse.lang import Builder, Capabilities, Expr, Operand, Type
-
-MAX_TURNS = 50_000
-"""Of a thread's loops, for the largest frame. Some drivers allow little more."""
+from litefuse.lang import Builder, Expr, Operand, Type
 
 
 @dataclass(frozen=True)
-class SeparableResize(Candidate):
-    """A group makes a few pixels of one row: down the frame into shared memory, and across from there."""
+class TableResize(Candidate):
+    """A thread for each pixel, which filters each line that it covers, and then across those lines."""
 
     threads: int
-    pixels: int
-    name = "separable resize"
+    taps: int
+    """In one turn of the loop along a line."""
+    name = "table resize"
 
     @classmethod
-    def propose(cls, task: Task) -> Iterator[SeparableResize]:
-        threads = min(128, task.capabilities.max_threads)
-        settings = (cls(threads, pixels) for pixels in (32, 16, 8, 4, 2) if pixels <= threads)
-        yield next((x for x in settings if x._turns(task) <= MAX_TURNS), cls(threads, 1))
-
-    def _bounds(self, task: Task) -> tuple[int, int]:
-        """The most taps of a filter, and the most pieces of a row that a group reads."""
-        reduction = min(MAX_REDUCTION, ceil_div(MAX_SIDE, min(task.shape[1:3])))
-        scale = ceil_div(3 * reduction, 2)  # a padded image's side is rounded
-        return 2 * scale + 1, ceil_div((self.pixels + 1) * scale + 1, self.threads)
-
-    def _turns(self, task: Task) -> int:
-        taps, pieces = self._bounds(task)
-        return (pieces + 1) * (taps + self.threads + 3)
+    def propose(cls, task: Task) -> Iterator[TableResize]:
+        most, allowed = _most_taps(task), task.capabilities.max_loop_turns or math.inf
+        taps = next((x for x in (1, 2, 4, 8, 16, 32) if (most + 1) * (ceil_div(most, x) + 2) < allowed), 48)
+        yield cls(min(128, task.capabilities.max_threads), taps)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         op, k = task.op, Builder(task.capabilities)
         assert isinstance(op, ResizeFrame)
-        m, (most_taps, most_pieces) = KernelMath(k), self._bounds(task)
-        row, tile = k.grid(self.threads, op.height, ceil_div(op.width, self.pixels))
-        layout, pixel_at = _frame(k, task)
-        numbers = _row(k, task.inputs[2], 0)
-        across, down = Axis(*numbers[: len(Axis._fields)]), Axis(*numbers[len(Axis._fields) :])
-
-        column, y = tile * self.pixels + k.thread, m.to_float(row)
-        x, first_x = m.to_float(column), m.to_float(tile * self.pixels)
-        has_pixel = (k.thread < self.pixels) & (column < op.width)
-        shows = down.shows(y) & across.shows(x)
-        top, bottom = down.taps(m, y, layout.height)
-        own_left, own_right = across.taps(m, x, layout.width)
-        left = across.taps(m, m.max(first_x, across.first), layout.width)[0]
-        right = across.taps(m, m.min(first_x + float(self.pixels), across.end) - 1.0, layout.width)[1]
-        pieces = k.select(down.shows(y), (right - left + self.threads - 1) // self.threads, 0)
-        k.evaluate([top, bottom, left, right, own_left, own_right])
-
-        board = k.shared(np.float32, 3 * self.threads)
-        sums, total = _WeightedSum(k), k.variable(1.0)
-        for piece in k.repeat(m.clip(pieces, 0, most_pieces)):
-            start, lowered = left + piece * self.threads, _WeightedSum(k)
-            for tap in k.repeat(m.clip(bottom - top, 0, most_taps), unroll=4):
-                levels = pixel_at(start + k.thread, top + tap, start + k.thread < right)
-                lowered.add(levels, down.weight(m, y, top + tap))
-            total.set(lowered.weight.get())
-            for channel, level in enumerate(lowered.levels):
-                board[3 * k.thread + channel] = level.get()
-            k.barrier()
-            first = m.max(own_left - start, 0)
-            count = k.select(has_pixel & shows, m.min(own_right - start, self.threads) - first, 0)
-            for tap in k.repeat(m.clip(count, 0, self.threads), unroll=4):
-                levels = [board[3 * (first + tap) + channel] for channel in range(3)]
-                sums.add(levels, across.weight(m, x, start + first + tap))
-            k.barrier()
-        channels = op.channels(m, [x.get() for x in sums.levels], sums.weight.get() * total.get(), shows)
-        _write(k, task, (0, row, k.min(column, op.width - 1)), channels, has_pixel)
-        return [k]
-
-
-@dataclass(frozen=True)
-class ExactResize(Candidate):
-    """A thread for each pixel, which filters each line that it covers, and then across those lines."""
-
-    threads: int
-    name = "exact resize"
-
-    @staticmethod
-    def runs_on(capabilities: Capabilities) -> bool:
-        return capabilities.float64 and capabilities.max_loop_turns is None
-
-    @classmethod
-    def propose(cls, task: Task) -> Iterator[ExactResize]:
-        insist(cls.runs_on(task.capabilities), "it needs float64, and loops of any length")
-        yield cls(min(128, task.capabilities.max_threads))
-
-    def trace(self, task: Task) -> Sequence[Builder]:
-        op, k = task.op, Builder(task.capabilities)
-        assert isinstance(op, ResizeFrameExactly)
-        m, count = KernelMath(k), op.height * op.width
+        m, count, table = KernelMath(k), op.height * op.width, task.inputs[2]
         (part,) = k.grid(self.threads, ceil_div(count, self.threads))
         pixel = part * self.threads + k.thread
         row, column = divmod(k.min(pixel, count - 1), op.width)
-        layout, pixel_at = _frame(k, task)
-        is_thin = layout.height > THIN * layout.width
+        layout, planes_at = _frame(k, task)
+        sides, most = op.width + op.height, _most_taps(task)
 
-        def in_order(across: Expr, down: Expr) -> tuple[Expr, Expr]:
-            return k.select(is_thin, down, across), k.select(is_thin, across, down)
+        def entry(place: Operand) -> Expr:
+            return k.cast(table.at(k, table.shape, (place,)), Type.INDEX)
 
-        numbers = map(in_order, *op.axes(m, _row(k, task.inputs[2], 0)))
-        inner, outer = (Axis(*each) for each in zip(*numbers, strict=True))
-        u, v = (m.cast(x, DOUBLE) for x in in_order(column, row))
-        length, lines = in_order(layout.width, layout.height)
-        (left, right), (top, bottom) = inner.taps(m, u, length), outer.taps(m, v, lines)
-        shows = inner.shows(u) & outer.shows(v)
-        k.evaluate(
-            [left, right, top, bottom, inner.weight(m, u, left, DOUBLE), outer.weight(m, v, top, DOUBLE)]
+        def taps(place: Expr, weights: Expr, pixels: int, step: Expr) -> _Taps:
+            own = entry(HEADER + place) * step, step, m.clip(entry(HEADER + sides + place), 0, most)
+            return _Taps(*own, weights, k.value(pixels))
+
+        across = taps(column, HEADER + 2 * sides + column, op.width, layout.pixel_step)
+        down = taps(op.width + row, entry(ROWS_WEIGHTS) + row, op.height, layout.row_step)
+        inner, outer = (
+            _Taps(*(k.select(entry(GOES_DOWN_FIRST) > 0, b, a) for a, b in zip(*pair, strict=True)))
+            for pair in ((across, down), (down, across))
         )
+        shows = (across.length > 0) & (down.length > 0)
+        k.evaluate([*inner, *outer])
 
-        names, zero = list(op.planes(m, [k.value(0.0)] * 3)), k.constant(0.0, Type.F64)
-        sums = _WeightedSum(k, len(names), zero)
-        for i in k.repeat(m.clip(k.select(shows, bottom - top, 0), 0, MAX_SIDE)):
-            line = _WeightedSum(k, len(names), zero)
-            for j in k.repeat(m.clip(right - left, 0, MAX_SIDE), unroll=4):
-                planes = op.planes(m, pixel_at(*in_order(left + j, top + i), True))
-                line.add([m.cast(x, DOUBLE) for x in planes.values()], inner.weight(m, u, left + j, DOUBLE))
-            sums.add(
-                [m.cast(m.cast(x, FLOAT), DOUBLE) for x in line.means()], outer.weight(m, v, top + i, DOUBLE)
+        of_lines, of_bytes = (ExactSumOfFloats, ExactSumOfBytes) if op.is_exact else (FloatSum, FloatSum)
+        sums = [of_lines(k) for _ in range(op.plane_count)]
+        for i in k.repeat(k.select(shows, outer.length, 0)):
+            line, start = (
+                [of_bytes(k) for _ in sums],
+                layout.start + inner.first + outer.first + i * outer.step,
             )
-        levels = {name: m.cast(x, FLOAT) for name, x in zip(names, sums.means(), strict=True)}
-        _write(k, task, (0, row, column), op.integers(m, levels, shows), pixel < count)
+            for turn in k.repeat((inner.length + self.taps - 1) // self.taps, unroll=max(1, 4 // self.taps)):
+                for j in (turn * self.taps + n for n in range(self.taps)):
+                    is_tap = j < inner.length if self.taps > 1 else True
+                    words = inner.words(k, table, j, is_tap)
+                    for total, level in zip(line, planes_at(start + j * inner.step, is_tap), strict=True):
+                        total.add(level, words)
+            for whole, each in zip(sums, line, strict=True):
+                whole.add(each.total(), outer.words(k, table, i, True))
+        _write(k, task, (0, row, column), op.channels(m, [x.total() for x in sums], shows), pixel < count)
         return [k]
+
+
+class _Taps(NamedTuple):
+    """Of one pixel along one axis: where they lie in the frame, and their weights in the table."""
+
+    first: Expr
+    step: Expr
+    length: Expr
+    weights: Expr
+    word_step: Expr
+
+    def words(self, k: Builder, table: View, tap: Expr, where: Operand) -> list[Expr]:
+        places = (self.weights + (tap * WORDS + word) * self.word_step for word in range(WORDS))
+        return [k.cast(table.at(k, table.shape, (place,), where), Type.U32) for place in places]
+
+
+def _most_taps(task: Task) -> int:
+    reduction = min(MAX_REDUCTION, ceil_div(MAX_SIDE, min(task.shape[1:3])))
+    return 3 * reduction + 1  # the filter spans two pixels, and a padded image's side is rounded
 
 
 @dataclass(frozen=True)
@@ -167,50 +121,44 @@ class RotatedCrop(Candidate):
         region, part = k.grid(self.threads, task.shape[0], ceil_div(count, self.threads))
         pixel = part * self.threads + k.thread
         row, column = divmod(k.min(pixel, count - 1), op.width)
-        layout, pixel_at = _frame(k, task)
+        layout, planes_at = _frame(k, task)
         footprint = op.footprint(m, _row(k, task.inputs[2], region), column, row, layout)
         (left, across, columns), (top, down, rows) = footprint.columns, footprint.rows
         k.evaluate([left, across, columns, top, down, footprint.weight(left, top)])
 
-        sums = _WeightedSum(k)
-        sums.add(pixel_at(*footprint.nearest, True), k.value(SEED_WEIGHT))
+        sums, total = [k.variable(0.0) for _ in range(op.plane_count)], k.variable(0.0)
+
+        def add(x: Expr, y: Expr, weight: Expr) -> None:
+            for each, level in zip(sums, planes_at(layout.offsets(x, y)[0], True), strict=True):
+                each.add(k.cast(level, Type.F32) * weight)
+            total.add(weight)
+
+        add(footprint.nearest[0], footprint.nearest[1], k.value(SEED_WEIGHT))
         for i in k.repeat(rows):
             for j in k.repeat(columns, unroll=4):
                 x, y = left + j * across, top + i * down
-                sums.add(pixel_at(x, y, True), footprint.weight(x, y))
-        channels = op.channels(m, [x.get() for x in sums.levels], sums.weight.get(), footprint.shows)
+                add(x, y, footprint.weight(x, y))
+        scale = 1.0 / total.get()
+        channels = op.channels(m, [x.get() * scale for x in sums], footprint.shows)
         _write(k, task, (region, row, column), channels, pixel < count)
         return [k]
 
 
-class _WeightedSum:
-    def __init__(self, k: Builder, count: int = 3, zero: Operand = 0.0) -> None:
-        self.levels, self.weight = [k.variable(zero) for _ in range(count)], k.variable(zero)
-
-    def means(self) -> list[Expr]:
-        scale = 1.0 / self.weight.get()
-        return [level.get() * scale for level in self.levels]
-
-    def add(self, levels: Sequence[Expr], weight: Expr) -> None:
-        for total, level in zip(self.levels, levels, strict=True):
-            total.add(level * weight)
-        self.weight.add(weight)
-
-
-def _frame(k: Builder, task: Task) -> tuple[Layout, Callable[..., list[Expr]]]:
-    """The layout, and a function from x, y and a condition to a pixel's red, green and blue."""
-    frame, numbers = task.inputs[:2]
+def _frame(k: Builder, task: Task) -> tuple[Layout, Callable[[Expr, Operand], Sequence[Expr]]]:
+    """The layout, and a function from the offset of a pixel's red and a condition to its planes."""
+    op, (frame, numbers) = task.op, task.inputs[:2]
+    assert isinstance(op, Sampling)
     layout = Layout(
         *(k.cast(numbers.at(k, numbers.shape, (i,)), Type.INDEX) for i in range(numbers.shape[0]))
     )
     k.evaluate(layout)
 
-    def pixel_at(x: Expr, y: Expr, where: Operand) -> list[Expr]:
-        levels = [k.cast(frame.at(k, frame.shape, (i,), where), Type.F32) for i in layout.offsets(x, y)]
-        k.start_loads(levels)
-        return levels
+    def planes_at(red: Expr, where: Operand) -> Sequence[Expr]:
+        colours = [frame.at(k, frame.shape, (red + n * layout.channel_step,), where) for n in range(3)]
+        k.start_loads(colours)
+        return op.planes(colours)
 
-    return layout, pixel_at
+    return layout, planes_at
 
 
 def _row(k: Builder, rows: View, number: Operand) -> list[Expr]:

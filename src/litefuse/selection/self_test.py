@@ -16,7 +16,8 @@ from litefuse.ir.ops.attention import Attention
 from litefuse.ir.ops.dequantize import Dequantize, Integers
 from litefuse.ir.ops.detection import Suppress, SuppressByQueue
 from litefuse.ir.ops.elementwise import GELU, MUL, RELU, TANH, Elementwise, cast_to
-from litefuse.ir.ops.frames import CropFrame, ResizeFrame, ResizeFrameExactly
+from litefuse.ir.ops.filters import Filter, table_of
+from litefuse.ir.ops.frames import CropFrame, ResizeFrame
 from litefuse.ir.ops.indexed import UpdateSlice
 from litefuse.ir.ops.linear import ByteOperands, Conv, Depthwise
 from litefuse.ir.ops.movement import Concat
@@ -27,7 +28,6 @@ from litefuse.ir.ops.rows import LayerNorm, Reduce, Softmax
 from litefuse.ir.ops.state import StateWrite, WriteStates
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.candidate import Candidate, Task
-from litefuse.kernels.frames import ExactResize
 from litefuse.lang import Capabilities
 from litefuse.runtime.plan import Plan
 from litefuse.runtime.program import Program
@@ -89,27 +89,24 @@ class _Sketch:
                 _AS_INT32, graph.apply(op, centred, weights)
             )
 
-    def add_frames_and_detection(self, capabilities: Capabilities) -> None:
+    def add_frames_and_detection(self) -> None:
         graph, apply = self.graph, self.graph.apply
         frame, layout = self.input(105, dtype=np.uint8), graph.constant([7, 5, 0, 21, 3, 1], np.int32)
         self.inputs[frame] = self._random.integers(0, 256, frame.shape, np.uint8)
-        axes = graph.constant([[0, 7 / 3, 7 / 3, 0, 3, 0, 2.5, 2.5, 0, 2]], np.float32)
+        thirds = Filter(np.arange(3), np.full(3, 2), np.array([[1 / 3] * 3, [2 / 3] * 3]))
+        filters = graph.constant(table_of(thirds, thirds, goes_down_first=False), np.int32)
         region = graph.constant([[3.5, 2.5, 1.5, 1.2, 0.8, 0.6]], np.float32)
         boxes = graph.constant([[0, 0, 2, 2], [0, 1, 2, 2], [5, 5, 6, 6]], np.float32)
         least, most, zero = (graph.constant(x, np.float32) for x in (-1, 0.4, 0))
         classes, doubt = graph.constant([0, 0, 0], np.int32), graph.constant(1, np.int32)
         by_queue = boxes, self.input(3), classes, doubt, least, most, zero
         self.outputs |= {
-            "resizing": apply(ResizeFrame(3, 2, "RGB", 0), frame, layout, axes),
+            "resizing": apply(ResizeFrame(3, 3, "RGB", 0, is_exact=True), frame, layout, filters),
             "cropping": apply(CropFrame(3, 2, "RGB", 0), frame, layout, region),
             "sorting": graph.add(SortBlocks(16, 5, np.dtype(np.float32)), self.input(2, 13)).outputs[1],
             "suppression": apply(Suppress(3), boxes, self.input(1, 3), classes, least, most),
             "suppression by a queue": apply(SuppressByQueue(3, may_be_soft=False), *by_queue),
         }
-        if ExactResize.runs_on(capabilities):
-            op = ResizeFrameExactly(3, 2, "L", 0, (0,), (255,))
-            edges = graph.constant([[0, 7, 0, 3, 0, 5, 0, 2]], np.float32)
-            self.outputs["exact resizing"] = apply(op, frame, layout, edges)
 
     def add_the_rest(self) -> None:
         apply, tensor = self.graph.apply, self.input
@@ -203,7 +200,7 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
         if precision == "fp32":
             sketch.add_packed_layers(1)
             sketch.add_byte_convolutions(len(_convolution_families(capabilities, fp16, of_bytes=True)))
-            sketch.add_frames_and_detection(capabilities)
+            sketch.add_frames_and_detection()
             sketch.add_the_rest()
         elif capabilities.mma:
             sketch.add_tensor_core_blocks(capabilities)

@@ -39,7 +39,7 @@ class Classifier(Task):
         names = LabelList(labels, ends.metadata)
         if ends.metadata.ultralytics and not image.states_fit:
             image = replace(image, fit="crop")
-        self.model = open_model(ends, image, None, 0, True, **keywords)
+        self.model = open_model(ends, image, None, 0, "pillow", **keywords)
         try:
             self._ranking = Ranking(
                 ends, [x.shape for x in self.model.outputs], names, top, threshold, softmax

@@ -76,7 +76,7 @@ class Detector(Task):
             limit,
         )
         self.model = open_model(
-            ends, found.prepared(image, ends), wrapper, found.fill, found.antialiases, **keywords
+            ends, found.prepared(image, ends), wrapper, found.fill, found.resizer, **keywords
         )
 
     def __call__(self, frame: Any) -> Detections:

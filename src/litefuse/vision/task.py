@@ -11,6 +11,7 @@ import numpy as np
 from litefuse._support.options import Options
 from litefuse.errors import InputError
 from litefuse.frames import FrameModel
+from litefuse.frames.geometry import Resizer
 from litefuse.frontend.metadata import Metadata
 from litefuse.images import ImageOptions, ImageReader
 from litefuse.ir.wrapping import Wrapper
@@ -78,7 +79,7 @@ def open_model(
     image: ImageOptions,
     head: Wrapper | None,
     fill: int,
-    antialias: bool,
+    resizer: Resizer,
     /,
     *,
     backend: str | None = None,
@@ -92,7 +93,7 @@ def open_model(
     require_scaling(ends.image, image)
     options = Options(chosen_precision(precision), tune, resizable, fallback)
     chosen = chosen_device(backend, device)
-    return FrameModel(ends.file, chosen, options, ends.signature, image, frame_order, head, fill, antialias)
+    return FrameModel(ends.file, chosen, options, ends.signature, image, frame_order, head, fill, resizer)
 
 
 def checked_number(name: str, value: float | None, low: float = -math.inf, high: float = math.inf) -> None:

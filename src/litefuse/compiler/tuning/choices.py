@@ -15,7 +15,7 @@ from litefuse.kernels.attention.split import SplitAttention
 from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate
-from litefuse.kernels.frames import ExactResize, RotatedCrop, SeparableResize
+from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.deferred_norm import DeferredNorm
 from litefuse.kernels.fused.excite import FusedExcite
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
@@ -75,9 +75,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     PackedWarpgroupMma: "packed_warpgroup_mma",
     Pointwise: "pointwise",
     QueueSuppression: "queue_suppression",
-    ExactResize: "exact_resize",
     RotatedCrop: "rotated_crop",
-    SeparableResize: "separable_resize",
     SplitAttention: "split_attention",
     SplitMmaAttention: "split_mma_attention",
     StagedDot: "staged_dot",
@@ -87,6 +85,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     StagedMma: "staged_mma",
     StateWrites: "state_writes",
     StreamedInvertedResidual: "streamed_inverted_residual",
+    TableResize: "table_resize",
     TeamReduce: "reduce",
     TeamRowNorm: "row_norm",
     Unfused: "unfused",

@@ -5,18 +5,19 @@ The frame is a vector of bytes, whose length nothing may depend on. Its size and
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from litefuse._support.numeric import Array, DType
-from litefuse.ir.formula import NUMPY, Math, Scalar
+from litefuse.ir.formula import NUMPY, Coordinates, Formula, Math, Scalar, Source
 from litefuse.ir.op import Op, TensorType, require
+from litefuse.ir.ops.filters import GOES_DOWN_FIRST, Filter, filters_in
 
-FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT = np.dtype(np.float32)
 WHITE = 255
-LUMA = 0.299, 0.587, 0.114
-"""Of red, green and blue, as Pillow has them."""
+LUMA, LUMA_BITS = (19595, 38470, 7471), 16
+"""The shares of red, green and blue in grey, as Pillow has them."""
 THIN = 4
 """An image that is over so many times as high as it is wide gets its height first, and then its width."""
 MAX_SIDE, MAX_REDUCTION = 1 << 15, 512
@@ -43,30 +44,6 @@ class Layout(NamedTuple):
         return [red + self.channel_step * channel for channel in range(3)]
 
 
-class Axis(NamedTuple):
-    """The image's pixels from `first` up to `end` show the frame, and its edge 0 is at `origin` there."""
-
-    origin: Scalar
-    scale: Scalar
-    radius: Scalar
-    """Of the filter, in the frame's pixels."""
-    first: Scalar
-    end: Scalar
-
-    def shows(self, pixel: Scalar) -> Scalar:
-        """Pixels are counted in floats."""
-        return (pixel >= self.first) & (pixel < self.end)
-
-    def taps(self, m: Math, pixel: Scalar, size: Scalar) -> tuple[Scalar, Scalar]:
-        return taps(m, self._centre(pixel), self.radius, size)
-
-    def weight(self, m: Math, pixel: Scalar, tap: Scalar, dtype: DType = FLOAT) -> Scalar:
-        return tent(m, (m.cast(tap, dtype) + 0.5 - self._centre(pixel)) * (1.0 / self.radius))
-
-    def _centre(self, pixel: Scalar) -> Scalar:
-        return self.origin + (pixel + 0.5) * self.scale
-
-
 def tent(m: Math, distance: Scalar) -> Scalar:
     return m.max(1.0 - m.call("abs", distance), 0.0)
 
@@ -79,9 +56,9 @@ def taps(m: Math, centre: Scalar, radius: Scalar, size: Scalar) -> tuple[Scalar,
 
 @dataclass(frozen=True)
 class Sampling(Op):
-    """Takes a frame, its `Layout` as int32, and a row of floats for each image.
+    """Takes a frame, its `Layout` as int32, and a geometry. Gives [images, height, width, channels].
 
-    Gives [images, height, width, channels], from 0 for black to 1 for white.
+    Its levels run from 0 for black to 255 for white.
     """
 
     width: int
@@ -89,93 +66,46 @@ class Sampling(Op):
     mode: str
     """L, or the letters of RGB or RGBA in the channels' order."""
     fill: float
-    """The grey, from 0 to 255, where the image shows no part of the frame."""
+    """The level where the image shows no part of the frame."""
     may_overflow_fp16 = True  # so that it isn't rounded before a model centres it
-    row_length: ClassVar[int]
 
-    def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
-        rows = inputs[2]
-        require(rows.shape[1:] == (self.row_length,), f"it needs rows of {self.row_length} numbers")
-        return [TensorType((rows.shape[0], self.height, self.width, len(self.mode)), FLOAT)]
+    def planes(self, colours: Sequence[Scalar]) -> Sequence[Scalar]:
+        """What is filtered of a pixel's red, green and blue, which are integers."""
+        if self.mode != "L":
+            return colours
+        grey = sum(level * share for level, share in zip(colours, LUMA, strict=True))
+        return [grey + (1 << LUMA_BITS - 1) >> LUMA_BITS]
 
-    def channels(self, m: Math, sums: Sequence[Scalar], weight: Scalar, shows: Scalar) -> list[Scalar]:
-        """From the weighted sums of red, green and blue."""
-        levels = dict(zip("RGB", sums, strict=True))
-        levels["L"] = sum(level * share for level, share in zip(sums, LUMA, strict=True))
-        divisor = m.where(shows, weight, 1.0) * float(WHITE)
+    @property
+    def plane_count(self) -> int:
+        return min(len(self.mode), 3)
+
+    def channels(self, m: Math, planes: Sequence[Scalar], shows: Scalar) -> list[Scalar]:
+        levels = dict(zip("L" if self.mode == "L" else "RGB", planes, strict=True))
         return [
-            m.where(shows, 1.0, 0.0) if x == "A" else m.where(shows, levels[x] / divisor, self.fill / WHITE)
+            m.where(shows, float(WHITE), 0.0) if x == "A" else m.where(shows, levels[x], self.fill)
             for x in self.mode
         ]
 
 
-class ResizeFrame(Sampling):
-    """Its one row is an `Axis` across and one down. The filter is a tent, as Pillow's bilinear one."""
-
-    name = "resize_frame"
-    row_length = 2 * len(Axis._fields)
-
-    def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        across, down = inputs[2].reshape(2, -1)
-        columns, rows = (np.arange(count, dtype=FLOAT) for count in (self.width, self.height))
-        lowered = _filtered(_pixels(*inputs[:2]), Axis(*down), rows)
-        sums = _filtered(lowered.swapaxes(0, 1), Axis(*across), columns).T
-        shows = Axis(*down).shows(rows)[:, None] & Axis(*across).shows(columns)
-        return [np.stack(self.channels(NUMPY, list(sums), 1.0, shows), axis=-1)[None]]
-
-
 @dataclass(frozen=True)
-class ResizeFrameExactly(Sampling):
-    """Gives an input's integers, as floats, rounded at each step as `ImageReader` and Pillow round them.
+class ResizeFrame(Sampling):
+    """Its geometry is a table of filters, whose length nothing may depend on. It sums as Pillow does."""
 
-    One step in one pixel can change a quantised model's outputs by a tenth. Its row is, across and then down,
-    the two edges of what is shown of the frame, and the `first` and the `end` of an `Axis`.
-    """
+    is_exact: bool
+    """Whether a kernel must round as Pillow does, too."""
+    name = "resize_frame"
 
-    black: tuple[float, ...]
-    white: tuple[float, ...]
-    name = "resize_frame_exactly"
-    row_length = 8
-
-    def axes(self, m: Math, row: Sequence[Scalar]) -> list[Axis]:
-        """In float64."""
-        axes = []
-        for low, high, first, end in (row[:4], row[4:]):
-            scale = m.cast(high - low, DOUBLE) / m.cast(end - first, DOUBLE)
-            origin, first, end = (m.cast(x, DOUBLE) for x in (low, first, end))
-            axes.append(Axis(origin - first * scale, scale, m.max(scale, 1.0), first, end))
-        return axes
-
-    def planes(self, m: Math, colours: Sequence[Scalar]) -> dict[str, Scalar]:
-        """What is filtered of a pixel's red, green and blue, in float32."""
-        if self.mode != "L":
-            return dict(zip("RGB", colours, strict=True))
-        grey = sum(x * float(round(share * (1 << 16))) for x, share in zip(colours, LUMA, strict=True))
-        return {"L": m.call("floor", (grey + float(1 << 15)) * 2.0**-16)}  # all below 2²⁴, and so exact
-
-    def integers(self, m: Math, levels: dict[str, Scalar], shows: Scalar) -> list[Scalar]:
-        """From the filtered planes."""
-        results = []
-        for name, black, white in zip(self.mode, self.black, self.white, strict=True):
-            shown, hidden = (float(WHITE), 0.0) if name == "A" else (levels[name], self.fill)
-            share = m.cast(m.cast(m.where(shows, shown, hidden), FLOAT) / float(WHITE), DOUBLE)
-            value = share * m.constant(white - black, DOUBLE) + m.constant(black, DOUBLE)
-            results.append(m.cast(m.call("rint", value), FLOAT))
-        return results
+    def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
+        return [TensorType((1, self.height, self.width, len(self.mode)), FLOAT)]
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        planes = self.planes(NUMPY, list(np.moveaxis(_pixels(*inputs[:2]), -1, 0).astype(FLOAT)))
-        levels, (across, down) = (
-            np.stack(list(planes.values()), axis=-1),
-            self.axes(NUMPY, list(inputs[2][0])),
-        )
-        columns, rows = (np.arange(count, dtype=DOUBLE) for count in (self.width, self.height))
-        passes = [(1, across, columns), (0, down, rows)]
-        for number, axis, places in passes[:: -1 if len(levels) > THIN * levels.shape[1] else 1]:
-            levels = _filtered(levels.swapaxes(0, number), axis, places).astype(FLOAT).swapaxes(0, number)
-        shows = down.shows(rows)[:, None] & across.shows(columns)
-        filtered = dict(zip(planes, np.moveaxis(levels, -1, 0), strict=True))
-        return [np.stack(self.integers(NUMPY, filtered, shows), axis=-1)[None]]
+        across, down = filters_in(inputs[2], self.width, self.height)
+        levels = np.stack(self.planes(list(np.moveaxis(_pixels(*inputs[:2]), -1, 0).astype(np.int32))))
+        for axis, each in [(2, across), (1, down)][:: -1 if inputs[2][GOES_DOWN_FIRST] else 1]:
+            levels = _filtered(levels.swapaxes(axis, 2), each).swapaxes(axis, 2)
+        shows = (down.length[:, None] > 0) & (across.length > 0)
+        return [np.stack(self.channels(NUMPY, list(levels), shows), axis=-1)[None]]
 
 
 def _pixels(frame: Array, numbers: Array) -> Array:
@@ -184,15 +114,12 @@ def _pixels(frame: Array, numbers: Array) -> Array:
     return np.ndarray((layout.height, layout.width, 3), np.uint8, frame.data, layout.start, steps)
 
 
-def _filtered(pixels: Array, axis: Axis, places: Array) -> Array:
-    """Along the first of three axes, in the type of the places."""
-    first, end = axis.taps(NUMPY, places, len(pixels))
-    sums, total = np.zeros((len(places), *pixels.shape[1:]), places.dtype), np.zeros_like(places)
-    for step in range(int((end - first).max())):
-        weight = np.where(first + step < end, axis.weight(NUMPY, places, first + step), FLOAT.type(0))
-        sums += weight[:, None, None] * pixels[np.minimum(first + step, len(pixels) - 1)]
-        total += weight
-    return sums / total[:, None, None]
+def _filtered(levels: Array, each: Filter) -> Array:
+    """Along the last axis."""
+    sums = np.zeros((*levels.shape[:-1], len(each.first)))
+    for tap, weights in enumerate(each.weights):
+        sums += levels.take(each.first + tap, axis=-1, mode="clip") * weights
+    return sums.astype(FLOAT)
 
 
 class Footprint:
@@ -232,13 +159,18 @@ class Footprint:
 
 
 class CropFrame(Sampling):
-    """A row is a region's centre, the frame's pixels to one of its own across and down, a cosine and a sine.
+    """Its geometry has a row of floats for each region. An upright one gets Pillow's filter.
 
-    An upright one gets the filter of `ResizeFrame`.
+    A row is the centre, the frame's pixels to one of the image's across and down, a cosine and a sine.
     """
 
     name = "crop_frame"
     row_length = 6
+
+    def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
+        rows = inputs[2]
+        require(rows.shape[1:] == (self.row_length,), f"it needs rows of {self.row_length} numbers")
+        return [TensorType((rows.shape[0], self.height, self.width, len(self.mode)), FLOAT)]
 
     def footprint(self, m: Math, region: Sequence[Scalar], x: Scalar, y: Scalar, layout: Layout) -> Footprint:
         u, v = m.to_float(x) + (1 - self.width) / 2, m.to_float(y) + (1 - self.height) / 2
@@ -248,14 +180,52 @@ class CropFrame(Sampling):
         return [np.stack([self._crop(inputs[0], Layout(*inputs[1].tolist()), row) for row in inputs[2]])]
 
     def _crop(self, frame: Array, layout: Layout, region: Array) -> Array:
+        def planes(x: Array, y: Array) -> Array:
+            colours = frame.take(np.array(layout.offsets(x, y)), mode="clip").astype(np.int32)
+            return np.array(self.planes(list(colours)), FLOAT)
+
         y, x = np.indices((self.height, self.width))
         footprint = self.footprint(NUMPY, list(region), x, y, layout)
         (left, across, columns), (top, down, rows) = footprint.columns, footprint.rows
         total = np.full(x.shape, SEED_WEIGHT, FLOAT)
-        sums = total * frame[np.array(layout.offsets(*footprint.nearest))]
+        sums = total * planes(*footprint.nearest)
         for row, column in np.ndindex(rows.max(), columns.max()):
             x, y = left + column * across, top + row * down
             weight = footprint.weight(x, y) * ((row < rows) & (column < columns))
-            sums += weight * frame.take(np.array(layout.offsets(x, y)), mode="clip")
+            sums += weight * planes(x, y)
             total += weight
-        return np.stack(self.channels(NUMPY, list(sums), total, footprint.shows), axis=-1)
+        return np.stack(self.channels(NUMPY, list(sums / total), footprint.shows), axis=-1)
+
+
+@dataclass(frozen=True)
+class Steps(Formula):
+    """Turns levels into integers, as a table [steps, channels] says: where each above the least starts.
+
+    The table holds a level's bits, negated for a channel whose integers fall as its level rises.
+    """
+
+    factors: tuple[float, ...]
+    terms: tuple[float, ...]
+    """For each channel, they take a level to within half a step of its number of steps."""
+    least: int
+    dtype: DType
+    name = "steps"
+
+    def output(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].shape, self.dtype)
+
+    def element(self, m: Math, at: Coordinates, *inputs: Source) -> Scalar:
+        levels, starts = inputs
+        level, factor, term = levels(*at), *(_of(m, at[-1], x) for x in (self.factors, self.terms))
+        below = m.clip(m.to_index(level * factor + term), 0, starts.shape[0] - 1)
+        bits = m.bitcast(level, np.int32)
+        is_above = m.where(factor < 0.0, -bits, bits) >= starts(below, at[-1])
+        return m.cast(m.cast(below, np.int32) + m.cast(is_above, np.int32) + self.least, self.dtype)
+
+
+def _of(m: Math, channel: Scalar, numbers: Sequence[float]) -> Scalar:
+    result = m.constant(numbers[0], FLOAT)
+    for place, number in enumerate(numbers):
+        if number != numbers[0]:
+            result = m.where(m.equal(channel, place), m.constant(number, FLOAT), result)
+    return result

@@ -44,7 +44,7 @@ class Anchored(Head):
 
     kind = "mediapipe"
     by_class = False
-    antialiases = False  # MediaPipe doesn't, and a smoother image moves the boxes of small objects by a fifth
+    resizer = "mediapipe"
 
     def candidates(self, graph: Graph, outputs: Sequence[Value]) -> Candidates:
         offsets, scores = (_joined(graph, [outputs[n] for n in part]) for part in (self.offsets, self.scores))

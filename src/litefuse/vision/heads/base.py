@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from litefuse.frames.geometry import Resizer
 from litefuse.images import ImageOptions
 from litefuse.ir import Declaration, Graph, Value, compose, detecting
 from litefuse.ir.detecting import apply_in_full
@@ -54,7 +55,8 @@ class Head(ABC):
     """Whether boxes are cut off at the frame's edges."""
     fill: ClassVar[int] = 0
     """The grey of the bars that pad a frame."""
-    antialiases: ClassVar[bool] = True
+    resizer: ClassVar[Resizer] = "pillow"
+    """That of the model's makers. A smoother image moves the boxes of small objects by a fifth."""
     may_name_background: ClassVar[bool] = False
     """Whether its label files may start with a class that it never gives."""
 

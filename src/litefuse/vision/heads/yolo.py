@@ -43,6 +43,7 @@ class _Yolo(Head):
 
     kind = "yolo"
     clips, fill = True, GREY
+    resizer = "opencv"
 
     def prepared(self, image: ImageOptions, ends: Ends) -> ImageOptions:
         image = super().prepared(image, ends)
