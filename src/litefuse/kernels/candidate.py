@@ -12,7 +12,7 @@ import numpy as np
 from litefuse._support.numeric import DType, Shape
 from litefuse.ir import Op
 from litefuse.kernels.epilogue import Epilogue
-from litefuse.kernels.views import View
+from litefuse.kernels.views import Memory, View
 from litefuse.lang import Builder, Capabilities
 
 
@@ -92,6 +92,10 @@ class Candidate(ABC):
     def wants_wide(self, task: Task) -> bool:
         """Whether it is faster with its weights in runs of a whole cache line, than of half a line."""
         return False
+
+    def own_weights(self, task: Task) -> Memory | None:
+        """The form that it reads its layer's weights in, if other families can't share that."""
+        return None
 
     def inner_tasks(self, task: Task) -> Sequence[Task]:
         """What it hands on to other families, so that their estimates can be fitted to that too."""

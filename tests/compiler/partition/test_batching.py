@@ -17,7 +17,7 @@ cases = CaseList()
 
 @cases.add
 def large_batch(g):
-    x = g.input((48, 96, 96, 8))
+    x = g.input((96, 96, 96, 8))
     y = conv(x, 8, 3, stride=4, activation="RELU")
     return y + g.input(y.shape), conv(y, 3)
 

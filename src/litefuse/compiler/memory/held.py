@@ -1,8 +1,8 @@
 """Keeps a model's later plans from multiplying its weights.
 
-As the batch grows, more layers want Winograd's form, which needs five times as much again, or the wide
-layout. Such second forms share a budget. Beyond it, a layer does without Winograd, and reads the layout that
-is held.
+As the batch grows, more layers want Winograd's form, which needs five times as much again, the wide layout,
+or that of bulk copies. Such second forms share a budget. Beyond it, a layer does without Winograd, and reads
+a layout that is held.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from litefuse.kernels.winograd.convolution import Winograd, terms_of, weight_byt
 from litefuse.lang import Builder
 from litefuse.runtime.plan import Home, Region
 
-MOST_GROWTH = 0.75
+MOST_GROWTH = 0.95
 """What second forms may add to a model's weights. The first layers get it, where it buys the most time."""
 
 
@@ -59,6 +59,8 @@ class HeldWeights:
         self.sizes = sizes
         self._held: set[str] = set()
         """The keys, and their tags."""
+        self._held_layers: set[str] = set()
+        """The starts of those tags, which tell whose weights they are."""
         self._second_forms: dict[str, int] = {}
         """The bytes that each was granted, by the key or the tag that tells of it."""
         self.overruled = 0
@@ -67,6 +69,7 @@ class HeldWeights:
     def chooser(self, choose: Chooser) -> Chooser:
         """For the next plan. It leaves alone a layer that is new, and the kernels that tuning has found."""
         self._held = {x for key in self.sizes for x in (key, key.partition(":")[2])}
+        self._held_layers = set(map(_layer_of, self._held))
 
         def choose_within_room(task: Task, accepted: list[Candidate]) -> Candidate:
             chosen = choose(task, accepted)
@@ -75,6 +78,13 @@ class HeldWeights:
             if isinstance(chosen, Winograd) and chosen is accepted[0] and not self._grants_winograd(task):
                 self.overruled += 1
                 chosen = next((each for each in accepted if not isinstance(each, Winograd)), chosen)
+            if chosen is accepted[0] and not self._grants_form(task, chosen):
+                others = (x for x in accepted if x.is_default(task) and self._reads_held(task, x))
+                if other := next(others, None):
+                    self.overruled += 1
+                    chosen = other
+            if isinstance(chosen, Unfused) or chosen.own_weights(task):
+                return chosen
             wide, layers = chosen.wants_wide(task), list(_layers(task))
             matmuls = chosen.inner_tasks(task) if isinstance(chosen, Winograd) else layers
             wishes = tuple(
@@ -88,9 +98,25 @@ class HeldWeights:
 
         return choose_within_room
 
+    def _is_new(self, task: Task) -> bool:
+        return self._held_layers.isdisjoint(_layer_of(tag_of(x)) for x in _layouts(task))
+
     def _grants_winograd(self, task: Task) -> bool:
-        is_new = self._held.isdisjoint(map(tag_of, _layouts(task)))
-        return is_new or self._grants(_key_of(terms_of(task)), weight_bytes(task))
+        return self._is_new(task) or self._grants(_key_of(terms_of(task)), weight_bytes(task))
+
+    def _reads_held(self, task: Task, candidate: Candidate) -> bool:
+        if isinstance(candidate, Unfused | Winograd):
+            return isinstance(candidate, Unfused)
+        own = candidate.own_weights(task)
+        return not self._held.isdisjoint(map(tag_of, [own] if own else _layouts(next(_layers(task)))))
+
+    def _grants_form(self, task: Task, chosen: Candidate) -> bool:
+        """A family's own form beside any other, or the plain one beside such a form."""
+        first = next(_layers(task))
+        if isinstance(chosen, Winograd) or self._is_new(first) or self._reads_held(task, chosen):
+            return True
+        form = chosen.own_weights(task) or _layouts(first)[chosen.wants_wide(task)]
+        return self._grants(tag_of(form), form.nbytes)
 
     def _grants_layout(self, task: Task, wide: bool) -> bool:
         layouts = _layouts(task)
@@ -111,6 +137,10 @@ def _layers(task: Task) -> Iterator[Task]:
         yield from (layer for part in task.op.parts for layer in _layers(part))
     else:
         yield task
+
+
+def _layer_of(tag: str) -> str:
+    return tag.partition(" ")[0]
 
 
 def _layouts(task: Task) -> list[Memory]:

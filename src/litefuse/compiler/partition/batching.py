@@ -13,7 +13,7 @@ from litefuse.ir.ops.pooling import ArgmaxPool, AveragePool, MaxPool
 from litefuse.ir.ops.rows import Reduce, RowNorm
 from litefuse.ir.ops.sampling import Resize
 
-FEWEST_ITEMS, FEWEST_BYTES = 16, 4 << 20
+FEWEST_ITEMS, FEWEST_BYTES = 32, 4 << 20
 """Of a part's inputs. Smaller parts would leave a large GPU idle, for transfers too short to matter."""
 
 

@@ -16,6 +16,7 @@ from litefuse.kernels.gemm.bulk.problem import Problem, problem_of
 from litefuse.kernels.gemm.bulk.results import UNIT, board_units
 from litefuse.kernels.gemm.bulk.schedule import SPARE_REGISTERS, STEP_BYTES, Pipeline, Schedule
 from litefuse.kernels.search_space import combinations, maximum, minimum, where
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder
 
 # Rows, a team's warpgroups, teams, and the split.
@@ -115,6 +116,7 @@ class BulkMma(Schedule, Candidate):
         mma = steps * maximum(self.columns / 2, 16 + self.columns / 4) / 1650
         nbytes = (source.copied_lines + (1 - self.resident) * self.columns * source.taps) * self.line_bytes
         turn = maximum(maximum(mma, nbytes / 1e5), maximum(source.copied_lines / 700, 0.9 / self.stages))
+        turn = turn + 0.03 + nbytes / 5e5 + source.copied_lines / 5000
         ending = self.rows * self.columns / 2e4
         tile = where(self.teams > 1, maximum(turns * turn, ending), turns * turn + ending)
         return 1.5 + tiles * tile + nbytes / 1e5 + (self.teams > 1) * ending + (self.split > 1) * 0.7
@@ -125,6 +127,9 @@ class BulkMma(Schedule, Candidate):
 
     def is_default(self, task: Task) -> bool:
         return False
+
+    def own_weights(self, task: Task) -> Memory:
+        return problem_of(task).weights(self._source(task), self.columns)
 
     def code_size(self, task: Task) -> float:
         return 300 + self.sums * (2 + 2 * problem_of(task).conv.outputs[0].cost)
