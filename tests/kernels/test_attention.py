@@ -62,7 +62,7 @@ def test_a_position_out_of_range_is_clamped(start):
 
 
 @pytest.mark.parametrize("older", [False, True])
-@pytest.mark.parametrize(("tokens", "family"), [(1, "SplitAttention"), (64, "FlashAttention")])
+@pytest.mark.parametrize(("tokens", "family"), [(1, "SplitMmaAttention"), (64, "FlashAttention")])
 def test_rope_the_update_and_attention_are_one_launch(tokens, family, older):
     model = build_model(lambda g: cached_attention(g, tokens, 512, 100, depth=64, older=older))
     margins, attention = plan_of(model, DEVICES["hopper"], fp16=True).launches

@@ -21,6 +21,9 @@ from litefuse.lang.schedule import constant_loads, postorder, schedule
 from litefuse.lang.tensor_maps import TensorMap
 from litefuse.lang.types import INT_MAX, INTEGERS, SIGN_BITS, Type
 
+SMALL_KERNEL = 150
+"""Threads for each compute unit."""
+
 
 class Variable:
     """A register that changes."""
@@ -65,9 +68,19 @@ class Shared:
 class Builder:
     """Traces one kernel. Everything is scalar: the scheduler joins neighbouring accesses into vectors."""
 
-    def __init__(self, capabilities: Capabilities, spends_registers: bool = False) -> None:
-        """`spends_registers` is for kernels whose time is that of their loads, when the grid is small."""
+    def __init__(
+        self,
+        capabilities: Capabilities,
+        spends_registers: bool = False,
+        streams_constants: bool = False,
+        launches_early: bool | None = None,
+    ) -> None:
+        """`spends_registers` is for kernels whose time is that of their loads, when the grid is small.
+
+        With `launches_early`, the next kernel may start before our wait for earlier ones. Small grids do so.
+        """
         self.capabilities, self._spends_registers = capabilities, spends_registers
+        self._streams_constants, self._launches_early = streams_constants, launches_early
         self.pool = Pool()
         self.parameters: dict[Hashable, Buffer] = {}
         self._sources: dict[Buffer, ir.Source] = {}
@@ -117,7 +130,10 @@ class Builder:
             raise UnsupportedError("the device has no 64-bit integers")
         if not self.capabilities.float64 and self.pool.uses(Type.F64):
             raise UnsupportedError("the device has no float64")
-        body = schedule(self._blocks[0], self.capabilities, self._threads * hint(self._groups))
+        # Small kernels queue up several deep. Large ones would then crowd onto the units that are free first.
+        is_small = self._threads * hint(self._groups) < SMALL_KERNEL * self.capabilities.compute_units
+        is_early = is_small if self._launches_early is None else self._launches_early
+        body = schedule(self._blocks[0], self.capabilities, is_early)
         for buffer in _swizzled_buffers(body):
             buffer.is_swizzled = True
         parameters, uniforms = list(self.parameters.values()), list(self.pool.uniforms)
@@ -127,6 +143,7 @@ class Builder:
         )
         kernel.subgroup_size = self.capabilities.subgroup_size if self._uses_subgroups else 1
         kernel.is_alone = self._spends_registers and hint(self._groups) <= self.capabilities.compute_units
+        kernel.streams_constants = self._streams_constants
         kernel.cluster, kernel.tensor_maps = self.cluster, self.tensor_maps
         return kernel
 

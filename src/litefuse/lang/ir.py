@@ -421,6 +421,8 @@ class Kernel:
 
     is_alone: bool = False
     """Each group has a compute unit to itself, and should take the registers to keep its loads in flight."""
+    streams_constants: bool = False
+    """Its vectors of constants are read once each, and should leave the caches first."""
     cluster: int = 1
     """Each run of so many groups runs at the same time, and can reach each other's shared memory."""
     tensor_maps: list[TensorMap] = field(default_factory=list)

@@ -18,8 +18,6 @@ from litefuse.lang.ir import Space
 T = TypeVar("T")
 
 LEAVES = ("const", "symbol")
-SMALL_KERNEL = 150
-"""Threads for each compute unit."""
 MAX_NESTING = 6
 """Deeper expressions are cut with a name, for the source's reader and for Python's stack."""
 
@@ -70,14 +68,14 @@ def _is_there_early(buffer: ir.Buffer) -> bool:
     return buffer.space is Space.CONSTANT or buffer.is_settled
 
 
-def schedule(body: list[ir.Statement], capabilities: Capabilities, threads: int) -> list[ir.Statement]:
+def schedule(
+    body: list[ir.Statement], capabilities: Capabilities, launches_early: bool
+) -> list[ir.Statement]:
     scheduled = _Scheduler(body, capabilities.vector_bytes).block(body, set())
     if capabilities.dependent_launch and not any(type(x) is ir.GridDependencyWait for x in ir.walk(body)):
         first = next((i for i, statement in enumerate(scheduled) if _touches_tensors(statement)), 0)
         scheduled.insert(first, ir.GridDependencyWait())
-        # Small kernels queue up several deep. Large ones would then crowd onto the units that are free first.
-        is_small = threads < SMALL_KERNEL * capabilities.compute_units
-        scheduled.insert(0 if is_small else first + 1, ir.LaunchDependents())
+        scheduled.insert(0 if launches_early else first + 1, ir.LaunchDependents())
     return scheduled
 
 

@@ -136,24 +136,33 @@ HELPERS = {
 }
 
 
-def global_load(nbytes: int) -> tuple[str, str]:
+def global_load(nbytes: int, is_streamed: bool) -> tuple[str, str]:
     """The name and definition of a conditional load.
 
     It is volatile assembly so that it stays on its side of the wait for earlier kernels, and never
     becomes a branch. Not even constants take the non-coherent path: ptxas moves such loads past the wait.
     """
     words = max(1, nbytes // 4)
-    name = f"load{nbytes}"
+    name = f"{'stream' if is_streamed else 'load'}{nbytes}"
     fields = ["v"] if words == 1 else [f"v.{field}" for field in "xyzw"[:words]]
     kind = f"u{8 * nbytes}" if words == 1 else f"v{words}.u32"
     registers = "%0" if words == 1 else "{" + ", ".join(f"%{i}" for i in range(words)) + "}"
     outputs = ", ".join(f'"+r"({field})' for field in fields)
+    operands = f"{kind} {registers}, [%{words}]"
+    load = f'      " @p ld.global.{operands};}}"'
+    if is_streamed:
+        load = f"""#if __CUDA_ARCH__ >= 800
+      " .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+      " @p ld.global.L1::no_allocate.L2::cache_hint.{operands}, policy;}}"
+#else
+{load}
+#endif"""
     return (
         name,
         f"""{INLINE} {WORDS[words]} {name}(const void* address, bool wanted) {{
   {WORDS[words]} v = {{}};
   asm volatile("{{.reg .pred p; setp.ne.b32 p, %{words + 1}, 0;"
-      " @p ld.global.{kind} {registers}, [%{words}];}}"
+{load}
       : {outputs} : "l"(address), "r"((int)wanted));
   return v;
 }}""",

@@ -163,7 +163,8 @@ class CudaRenderer(Renderer):
             assert where.is_true
             text = f"*({SHORT_WORDS.get(nbytes, WORDS[count])}*){address}"
         else:
-            function = self.helper(*global_load(nbytes))
+            is_streamed = self.kernel.streams_constants and buffer.space is Space.CONSTANT and nbytes == 16
+            function = self.helper(*global_load(nbytes, is_streamed))
             text = f"{function}({address}, {self.text(where)})"
         name = self.define(WORDS[count], text)
         words = [name] if count == 1 else [f"{name}.{field}" for field in "xyzw"[:count]]

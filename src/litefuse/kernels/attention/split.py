@@ -118,7 +118,7 @@ class SplitAttention(Candidate):
         return self.work(task).code
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        k, heads, width = Builder(task.capabilities), heads_of(task), self.width
+        k, heads, width = Builder(task.capabilities, launches_early=False), heads_of(task), self.width
         grid = heads.batch, ceil_div(heads.rows, self.rows), ceil_div(heads.width, width), self.parts
         batch, down, across, part = k.grid(self.team * self.teams, *grid)
         top, left = down * self.rows, across * width

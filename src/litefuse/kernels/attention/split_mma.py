@@ -77,9 +77,6 @@ class SplitMmaAttention(SplitAttention):
             shared_bytes=4 * self.teams * self.rows * (self.width + 2),
         )
 
-    def is_default(self, task: Task) -> bool:
-        return False
-
     def _group(
         self, k: Builder, heads: Heads, batch: Expr, rows: list[Expr], left: Expr, part: Expr
     ) -> Group:

@@ -23,7 +23,7 @@ from litefuse.kernels.gemm.problem import Gemm
 from litefuse.kernels.gemm.quantized import PackedLayout, PackedWeights, read_tile
 from litefuse.kernels.gemm.stages import SwizzledStages
 from litefuse.kernels.packed.layers import Layers, Result
-from litefuse.kernels.search_space import SearchSpace, combinations, minimum, where
+from litefuse.kernels.search_space import SearchSpace, combinations, maximum, minimum, where
 from litefuse.kernels.teams import pairwise
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr, Space, Variable
@@ -32,6 +32,8 @@ from litefuse.lang.ir import WARP
 STRIP, STEP, VECTOR = 16, 16, 8
 """Columns of a warp, depths of an MMA, and results that a thread writes side by side."""
 ADDING_THREADS, ADDING_MICROSECONDS, ADDED_IN_A_MICROSECOND = 256, 0.71, 0.85e6
+READING_MICROSECONDS, READ_IN_A_MICROSECOND = 1.5, 3.7e6
+"""No setting is quicker than its weights come from memory."""
 
 # Rows, columns, and the warps along the depth.
 SHAPES = [
@@ -181,7 +183,10 @@ class PackedMma(SearchSpace):
             + ADDING_MICROSECONDS
             + self.parts * gemm.m * gemm.n / ADDED_IN_A_MICROSECOND
         )
-        return microseconds(self.name, self.work(task), capabilities) + (self.parts > 1) * adding
+        nbytes = sum(_weights(each).nbytes for each in Layers(task).gemms)
+        reading = capabilities.launch_microseconds + READING_MICROSECONDS + nbytes / READ_IN_A_MICROSECOND
+        multiplying = microseconds(self.name, self.work(task), capabilities)
+        return maximum(multiplying, reading) + (self.parts > 1) * adding
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, layers = Builder(task.capabilities), Layers(task)

@@ -129,8 +129,13 @@ class Matvec(SearchSpace):
         return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        k, layers = Builder(task.capabilities), Layers(task)
-        gemm, zero, width = layers.gemms[0], k.value(0), STRIP * self.strips
+        layers = Layers(task)
+        gemm, width = layers.gemms[0], STRIP * self.strips
+        # The projections around attention are too short to hide the next kernel's start. The others end the
+        # queue of kernels that have started, which would else crowd onto a few units.
+        is_short = len(layers.gemms) == 1 and gemm.k <= gemm.n
+        k = Builder(task.capabilities, streams_constants=True, launches_early=is_short)
+        zero = k.value(0)
         (group,) = k.grid(WARP * self.split, ceil_div(gemm.n, width))
         warp, line, quarter = k.unravel(k.thread, (self.split, 8, 4))
         turn, turns = _turn(gemm), self._turns(gemm)
