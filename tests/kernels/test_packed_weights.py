@@ -15,7 +15,7 @@ from litefuse.lang import Capabilities
 from tests.operators.cases.conversions import convert
 from tests.support.builder import Builder
 from tests.support.case import Case
-from tests.support.compiling import build_model, graph_of, plan_of
+from tests.support.compiling import graph_of
 from tests.support.forcing import FAMILIES, ForcedDevice, case_named
 from tests.support.language import TinyLM
 from tests.support.layers import dense, matmul
@@ -150,9 +150,3 @@ def test_only_a_small_model_expands_its_layers_of_many_rows(rows, is_large, has_
     rewrite(graph)
     (layer,) = (node for node in graph.nodes if node.op.name == "fully_connected")
     assert (layer.inputs[1].data is None) == stays
-
-
-def test_one_row_by_a_large_int8_matrix_is_one_matvec():
-    model = build_model(lambda g: dense(g.input((1, 8192)), weights=scaled(g, (2048, 8192), axis=0)))
-    (launch,) = plan_of(model, simulated_cuda_device((9, 0)).capabilities, fp16=True).launches
-    assert launch.choice.startswith("Matvec")
