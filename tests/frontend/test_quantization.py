@@ -82,6 +82,28 @@ def test_bytes_get_the_kernels_of_fp16(build, dtype, fp16, has_integers):
     assert stored <= {np.dtype(dtype), np.dtype(np.uint8 if has_integers else np.float16)}
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    "target",
+    [x for x in TARGETS if x.name in ("numpy", "simulator_fp32", "cuda_fp32", "vulkan_fp32")],
+    ids=lambda target: target.name,
+)
+def test_a_network_gives_the_bytes_of_litert_s_default_kernels(target, dtype):
+    def build(g):
+        x = layers.conv(g.input((1, 9, 9, 3), -1.0, 3.0), 16, 3)
+        wide = layers.depthwise(layers.conv(x, 48, activation="RELU6"), activation="RELU6")
+        y = layers.conv(wide, 16).op("ADD", x, activation="RELU")
+        return layers.conv(y - x, 24, 3)
+
+    g = Builder()
+    (result,) = convert(g, build, dtype)
+    file, inputs = g.finish(result.op("DEQUANTIZE", outputs=[g.result(np.float32)])), g.first_inputs()
+    (expected,) = LiteRT(file, xnnpack=True)(*inputs)
+    assert (expected == 0).sum() > 5  # which must have no sign
+    with target.open(file) as model:
+        assert model(*inputs)[0].tobytes() == expected.tobytes()
+
+
 def test_int16_never_passes_through_fp16():
     def build(g):
         return layers.conv(layers.depthwise(layers.conv(g.input((1, 8, 8, 8)), 16)), 8)

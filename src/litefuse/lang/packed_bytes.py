@@ -73,6 +73,8 @@ def requantization(value: Expr) -> tuple[str, Expr, int, int] | None:
     if is_integer:  # shifted right, it has room for a zero point
         is_shifted = inner.op == "shift_right" and inner.args[1].is_constant and inner.args[1].value > 0
         return ("cast", inner, int(low), int(high)) if is_shifted else None
+    if inner.op == "sub" and inner.args[1] is value.pool.constant(-0.0, Type.F32):
+        inner = inner.args[0]
     is_rounded = inner.op == "call" and inner.value in CONVERSIONS
     return (inner.value, inner.args[0], int(low), int(high)) if is_rounded else None
 

@@ -246,7 +246,8 @@ def _requantize_bytes(
     """Bit for bit as LiteRT's default kernels, and with nothing that a compiler could contract."""
 
     def function(m: Math, total: Scalar, factor: Scalar, *term: Scalar) -> Scalar:
-        return m.clip(m.call("rint", sum(term, total) * factor), low, high)
+        whole = m.call("rint", sum(term, total) * factor) - -0.0  # an integer's zero has no sign
+        return m.clip(whole, low, high)
 
     terms = [] if bias is None else [graph.constant(bias.ravel(), FLOAT)]
     return graph.apply(Elementwise("requantize", function), sums, graph.constant(factors, FLOAT), *terms)
