@@ -11,6 +11,7 @@ from litefuse.runtime.plan import Home
 from tests.support.compiling import plan_of
 from tests.support.forcing import ForcedDevice
 from tests.support.integer_layers import INTEGER_FAMILIES, layers_named
+from tests.support.oracle import LiteRT
 from tests.support.targets import TARGETS, Target, real_device, simulated_cuda_device
 
 BY_NAME = {family.name: family for family in INTEGER_FAMILIES}
@@ -122,3 +123,12 @@ def test_nvrtc_compiles_them(architecture, generation, family, instruction):
     source = CudaRenderer.source_of(plan.launches[-1].kernel)
     assert instruction in source
     assert nvrtc.compile_source(source, architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("name", ["bottleneck-uint8", "inverted_residual-int8"])
+def test_resizable_kernels_give_the_same_bytes(name):
+    layers, target = layers_named(name), Target("simulator", lambda: simulated_cuda_device((9, 0)))
+    (x,) = layers.inputs
+    larger = np.resize(x, (3, 5, 11, x.shape[3]))
+    with closing(target.open(layers.model, resizable=True)) as model:
+        np.testing.assert_array_equal(model(larger)[0], LiteRT(layers.model, xnnpack=True).resized(larger)[0])
