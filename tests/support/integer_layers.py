@@ -34,6 +34,12 @@ def bottleneck(g):
     return conv(narrow, 80).op("ADD", x, activation="RELU")
 
 
+def wide_residuals(g):
+    x = conv(lopsided(g, (3, 7, 9, 3)), 16, activation="RELU")
+    wide = conv(x, 176).op("ADD", conv(x, 176), activation="RELU")
+    return conv(conv(wide, 48, stride=2), 5)
+
+
 def pooled(g):
     x = conv(conv(lopsided(g, (2, 10, 9, 3)), 16), 48, 2, padding="VALID", activation="RELU")
     return pool(conv(x, 37, 3, activation="RELU6"), "MAX", 2)
@@ -123,7 +129,11 @@ BLOCKS = ["inverted_residual-int8", "strided_block-uint8", "inverted_residual-ui
 
 INTEGER_FAMILIES = [
     Family("integer warpgroup mma", SIGNED, needs="warpgroup_mma"),
-    Family("bulk mma", ["bottleneck-int8", "pooled-int8", "deep_unpadded-int8"], needs="warpgroup_mma"),
+    Family(
+        "bulk mma",
+        ["bottleneck-int8", "wide_residuals-int8", "pooled-int8", "deep_unpadded-int8"],
+        needs="warpgroup_mma",
+    ),
     Family("staged integer mma", BOTH, needs="integer_mma"),
     Family("direct integer mma", BOTH + FEW_ROWS, needs="integer_mma"),
     Family("first layer mma", ["first_layers-int8", "first_layers-uint8"], needs="integer_mma"),

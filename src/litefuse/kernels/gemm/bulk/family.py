@@ -70,6 +70,7 @@ class BulkMma(Schedule, Candidate):
         jobs, weights = source.tiles * across, columns * source.taps * line
         room = task.capabilities.shared_bytes // parts - BARRIER_BYTES - resident * turns * weights
         room -= (split > 1) * 4 * UNIT * split * board_units(rows, columns, split)
+        room -= problem.is_boxed(source, columns, split) * teams * rows * columns
         lasts = (teams > 1) | ((split == 1) & (parts == 1) & (jobs > units))
         needed = turns * where(lasts, ceil_div(jobs, units), 1)
         stages = minimum(
@@ -137,7 +138,7 @@ class BulkMma(Schedule, Candidate):
     def trace(self, task: Task) -> Sequence[Builder]:
         k, problem = Builder(task.capabilities), problem_of(task)
         source = INPUTS[self.input](problem.image, self.rows, self.line_bytes)
-        Pipeline(k, self, problem.product(k, source, self.columns)).trace()
+        Pipeline(k, self, problem.product(k, source, self.columns, self.split)).trace()
         return [k]
 
 

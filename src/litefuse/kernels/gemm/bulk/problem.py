@@ -12,7 +12,8 @@ from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.byte_memory import bytes_under
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.epilogue import operands_of
-from litefuse.kernels.gemm.bulk.inputs import Image, Input, Squares
+from litefuse.kernels.gemm.bulk.boxed import SHORTEST_LINE, tensors_to_box
+from litefuse.kernels.gemm.bulk.inputs import Image, Input, Squares, TapByTap
 from litefuse.kernels.gemm.bulk.pooling import ConvAndPool, Pooling
 from litefuse.kernels.gemm.bulk.results import UnitSlot
 from litefuse.kernels.gemm.bulk.schedule import Product
@@ -48,6 +49,19 @@ class Problem:
         self.hint = Image(stored, tuple(map(hint, view.shape)), window, tuple(map(hint, conv.shape[:3])))
         operands = [x for each in conv.outputs[0].ops for x in each.inputs if isinstance(x, View)]
         self.operand_registers = sum(x.cost for x in operands if not x.constant) * gemm.result_bytes / 4
+        self._tensors = (
+            tensors_to_box(conv)
+            if gemm.as_bytes and not self.pool and not __import__("os").environ.get("NOBOX")
+            else None
+        )
+
+    def is_boxed(self, source: Input, columns: int, split: int) -> bool:
+        """Whether the copy engine writes the results, for one setting or many."""
+        return (
+            (self._tensors is not None and isinstance(source, TapByTap))
+            & (split == 1)
+            & (columns % SHORTEST_LINE == 0)
+        )
 
     def weights(self, source: Input, columns: int) -> Memory:
         gemm, filters = self.gemm, self.conv.inputs[1].constant
@@ -57,7 +71,7 @@ class Problem:
             filters, SwizzledLayout(*sizes, round_up(gemm.n, columns), source.line_bytes, source.taps)
         )
 
-    def product(self, k: Builder, source: Input, columns: int) -> Product:
+    def product(self, k: Builder, source: Input, columns: int, split: int) -> Product:
         pooling = Pooling(self.conv, self.pool) if self.pool else None
         conv, n = pooling.conv if pooling else self.conv, self.gemm.n
         unbiased, bias = as_gemm(replace(conv, inputs=conv.inputs[:2], notes={})), conv.inputs[2:]
@@ -82,6 +96,8 @@ class Problem:
 
             return UnitSlot(operands_of(slots), write)
 
+        if self.is_boxed(source, columns, split):
+            return Product(source, self.weights(source, columns), start, slot, 0, self._tensors)
         return Product(source, self.weights(source, columns), start, slot, self.operand_registers)
 
 

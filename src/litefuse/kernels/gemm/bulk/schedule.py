@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div
 from litefuse.ir.sizes import smaller
+from litefuse.kernels.gemm.bulk.boxed import ResultBoxes, Tensors
 from litefuse.kernels.gemm.bulk.inputs import BLOCK, Input
 from litefuse.kernels.gemm.bulk.results import (
     Board,
@@ -81,6 +82,8 @@ class Product(NamedTuple):
     """By the tile of rows, a thread's first row in it, its first column, and whether it is wanted."""
     operand_registers: float
     """What the epilogue loads from tensors for each sum."""
+    boxed: Tensors | None = None
+    """If the copy engine is to write the results."""
 
 
 class Pipeline:
@@ -118,6 +121,9 @@ class Pipeline:
             self._may_start = clusters.Barriers(k, s.teams, 4 * s.warpgroups)
         if s.split > 1:
             self._board = Board(k, self._cluster, product.start(k.value(0)).type.dtype, s.rows, s.columns)
+        self._boxes = product.boxed and ResultBoxes(
+            k, product.boxed, s.teams * s.rows, s.columns, self._warps
+        )
 
     def trace(self) -> None:
         k, s, moves = self._k, self._schedule, self._moves_registers
@@ -211,8 +217,11 @@ class Pipeline:
             sums = [[k.variable(x) for x in starts] for _ in range(blocks)]
             k.wait_for_earlier_kernels()
             units = units_of(sums, warpgroup * blocks, warp)
-            results: SplitResults | OwnResults
-            if s.split > 1:
+            results: SplitResults | OwnResults | ResultBoxes
+            if self._boxes:
+                results = self._boxes
+                results.start((tile * s.rows, left), team * s.rows, own, lap, units)
+            elif s.split > 1:
                 results = SplitResults(k, slots, units, self._board, own, self._warps)
             else:
                 spare = self._registers - s.sums - SPARE_REGISTERS
@@ -223,6 +232,8 @@ class Pipeline:
                 self._may_start.wait(team, k.select(team < 1, lap - 1, lap))
             self._multiply(number * self._turns, warpgroup * blocks, sums, team)
             results.write()
+        if self._boxes:
+            self._boxes.finish()
 
     def _slot(self, tile: Expr, left: Expr, row: Expr, column: Expr, wanted: Expr) -> UnitSlot:
         return self._product.slot(tile, row, left + column, wanted)
