@@ -42,7 +42,7 @@ def wide_residuals(g):
 
 def pooled(g):
     x = conv(conv(lopsided(g, (2, 10, 9, 3)), 16), 48, 2, padding="VALID", activation="RELU")
-    return pool(conv(x, 37, 3, activation="RELU6"), "MAX", 2)
+    return conv(pool(conv(x, 37, 3, activation="RELU6"), "MAX", 2), 8, 2)
 
 
 def groups_into_concat(g):
@@ -62,6 +62,14 @@ def first_layers(g):
         conv(x, 9, (2, 3), dilation=(3, 2)),
         conv(lopsided(g, (1, 9, 5, 4)), 16, 5),
     )
+
+
+def stems(g):
+    """Without a ReLU, the padding's zeros are larger than some results."""
+    x = lopsided(g, (2, 21, 39, 3))
+    padded = pad_image(conv(x, 40, 7, stride=2), (1, 1), (1, 1))
+    narrow = pool(conv(x, 9, 3, activation="RELU"), "MAX", (2, 3), stride=2, padding="SAME")
+    return conv(pool(padded, "MAX", 3, stride=2), 8, 2), conv(narrow, 8, 2)
 
 
 def inverted_residual(g):
@@ -137,6 +145,7 @@ INTEGER_FAMILIES = [
     Family("staged integer mma", BOTH, needs="integer_mma"),
     Family("direct integer mma", BOTH + FEW_ROWS, needs="integer_mma"),
     Family("first layer mma", ["first_layers-int8", "first_layers-uint8"], needs="integer_mma"),
+    Family("integer stem", ["stems-int8", "stems-uint8"], needs="warpgroup_mma"),
     Family("staged dot", BOTH, needs="prefers_bytes"),
     Family("direct dot", BOTH + FEW_ROWS, needs="prefers_bytes"),
     Family("fused inverted residual", BLOCKS, needs="integer_mma"),

@@ -26,6 +26,7 @@ from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
 from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.deferred_norm import DeferredNorm, SharedNormAndMatmul
 from litefuse.kernels.fused.excite import FusedExcite, SqueezeAndExcite
+from litefuse.kernels.fused.integer_stem import IntegerStem
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.shapes import ExpandAndFilter, FilterAndProject, InvertedResidual
@@ -110,7 +111,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     NormAndGatedMatmul: [Unfused, Matvec, FmaMatvec],
     NormAndMatmul: [Unfused, FusedNormMatmul, DeferredNorm, Matvec, FmaMatvec],
     SharedNormAndMatmul: [Unfused, DeferredNorm],
-    StemAndPool: [Unfused, FusedStem],
+    StemAndPool: [Unfused, FusedStem, IntegerStem],
     ConvAndPool: [Unfused, BulkMma],
     ExpandAndFilter: [Unfused, FusedInvertedResidual],
     InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual],

@@ -115,6 +115,7 @@ TWINS = {
     "staged integer mma": "staged mma",
     "integer warpgroup mma": "warpgroup mma",
     "first layer mma": "direct mma",
+    "integer stem": "direct mma",
     "direct dot": "direct fma",
     "staged dot": "staged fma",
 }

@@ -22,7 +22,8 @@ from litefuse.ir.ops.indexed import UpdateSlice
 from litefuse.ir.ops.linear import ByteOperands, Conv, Depthwise
 from litefuse.ir.ops.movement import Concat
 from litefuse.ir.ops.ordering import SortBlocks
-from litefuse.ir.ops.quantized import Centre
+from litefuse.ir.ops.pooling import MaxPool
+from litefuse.ir.ops.quantized import Centre, Requantize
 from litefuse.ir.ops.recurrent import Lstm
 from litefuse.ir.ops.rows import LayerNorm, Reduce, Softmax
 from litefuse.ir.ops.state import StateWrite, WriteStates
@@ -38,6 +39,7 @@ TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _WINDOW = Window((3, 3), padding=((1, 1), (1, 1)))
 _REQUANTIZE = Elementwise("requantize", lambda m, x: (x * 77 >> 6) - 3, dtype=np.int8)
 _CENTRE = Centre("centre", lambda m, stored, zero: m.to_float(stored) - zero, dtype=np.float32)
+_TO_STEPS = Requantize("requantize", lambda m, x: m.clip(m.call("rint", x / 512.0), 0.0, 255.0))
 _AS_INT32 = cast_to(np.int32)
 
 
@@ -88,6 +90,16 @@ class _Sketch:
             self.outputs[f"8-bit convolution {number}"] = graph.apply(
                 _AS_INT32, graph.apply(op, centred, weights)
             )
+
+    def add_byte_stem(self) -> None:
+        graph, image = self.graph, self.input(1, 9, 7, 3, dtype=np.uint8)
+        self.inputs[image] = self._random.integers(0, 256, image.shape, np.uint8)
+        centred = graph.apply(_CENTRE, image, graph.constant(37, np.float32))
+        weights = graph.constant(self._random.integers(-128, 128, (16, 3, 3, 3)), np.float32)
+        sums = graph.apply(Conv(_WINDOW, exact_in_fp16=True, as_bytes=ByteOperands(37, 0)), centred, weights)
+        self.outputs["8-bit stem"] = graph.apply(
+            MaxPool(Window((3, 3), (2, 2))), graph.apply(_TO_STEPS, sums)
+        )
 
     def add_frames_and_detection(self) -> None:
         graph, apply = self.graph, self.graph.apply
@@ -200,6 +212,8 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
         if precision == "fp32":
             sketch.add_packed_layers(1)
             sketch.add_byte_convolutions(len(_convolution_families(capabilities, fp16, of_bytes=True)))
+            if capabilities.integer_mma:
+                sketch.add_byte_stem()
             sketch.add_frames_and_detection()
             sketch.add_the_rest()
         elif capabilities.mma:

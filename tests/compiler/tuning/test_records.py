@@ -108,6 +108,7 @@ STORED_NAMES = {
     "fused_stem": "height",
     "general_concat": "lanes pixels threads",
     "greedy_suppression": "threads",
+    "integer_stem": "height strips columns",
     "integer_warpgroup_mma": "rows columns depth warps_down warps_across split stages",
     "lstm": "threads",
     "matvec": "strips split ahead",

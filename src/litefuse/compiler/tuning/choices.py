@@ -18,6 +18,7 @@ from litefuse.kernels.candidate import Candidate
 from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.deferred_norm import DeferredNorm
 from litefuse.kernels.fused.excite import FusedExcite
+from litefuse.kernels.fused.integer_stem import IntegerStem
 from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
@@ -69,6 +70,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     GeneralConcat: "general_concat",
     GreedySuppression: "greedy_suppression",
     GroupLstm: "lstm",
+    IntegerStem: "integer_stem",
     IntegerWarpgroupMma: "integer_warpgroup_mma",
     Matvec: "matvec",
     PackedMma: "packed_mma",

@@ -16,7 +16,7 @@ from litefuse.ir import Graph, Value, compose
 from litefuse.ir.formula import Math, Scalar
 from litefuse.ir.op import require
 from litefuse.ir.ops.elementwise import Elementwise
-from litefuse.ir.ops.quantized import CoarseResizeBilinear, nearest
+from litefuse.ir.ops.quantized import CoarseResizeBilinear, Requantize, nearest
 from litefuse.ir.ops.sampling import ResizeBilinear
 from litefuse.ir.sizes import hint
 
@@ -250,4 +250,5 @@ def _requantize_bytes(
         return m.clip(whole, low, high)
 
     terms = [] if bias is None else [graph.constant(bias.ravel(), FLOAT)]
-    return graph.apply(Elementwise("requantize", function), sums, graph.constant(factors, FLOAT), *terms)
+    op = (Requantize if (factors >= 0).all() else Elementwise)("requantize", function)
+    return graph.apply(op, sums, graph.constant(factors, FLOAT), *terms)

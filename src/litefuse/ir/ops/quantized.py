@@ -24,6 +24,10 @@ class Centre(Elementwise):
     only_moves = True
 
 
+class Requantize(Elementwise):
+    """From sums to quantised values, by constants of their channels. A larger sum gives no smaller value."""
+
+
 @dataclass(frozen=True)
 class Lookup(Formula):
     """Takes whole numbers and a table of results, which starts at `first`. Its ends serve those beyond it."""

@@ -45,7 +45,7 @@ class Border(NamedTuple):
     value: float
 
 
-def _border(conv: Task, pool: Task) -> Border | None:
+def border_of(conv: Task, pool: Task) -> Border | None:
     """None unless the pool reads just that result, perhaps padded, and each window holds some of it."""
     assert isinstance(pool.op, MaxPool)
     (view,), result, window = pool.inputs, sole_result(conv), pool.op.window
@@ -75,7 +75,9 @@ class StemAndPool(FusionPattern):
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
         conv, pool = parts
-        return isinstance(conv.op, Conv) and isinstance(pool.op, MaxPool) and _border(conv, pool) is not None
+        return (
+            isinstance(conv.op, Conv) and isinstance(pool.op, MaxPool) and border_of(conv, pool) is not None
+        )
 
 
 class _Shapes:
@@ -169,7 +171,7 @@ class FusedStem(SearchSpace):
 class _Tile:
     def __init__(self, k: Builder, shapes: _Shapes, height: int) -> None:
         self._k, self._shapes, self._height = k, shapes, height
-        (images, rows, columns, _), border = shapes.pool.shape, _border(shapes.conv, shapes.pool)
+        (images, rows, columns, _), border = shapes.pool.shape, border_of(shapes.conv, shapes.pool)
         assert border
         self._border, self._inner = border, Intercepted(replace(shapes.conv, inputs=shapes.conv.inputs[:2]))
         self._image, down, across = k.grid(

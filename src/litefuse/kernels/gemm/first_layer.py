@@ -7,7 +7,7 @@ threads that share a row take four neighbouring taps, which are called a *run*.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -24,10 +24,10 @@ from litefuse.kernels.epilogue import OutputSlot, operands_of
 from litefuse.kernels.gemm.fragments import WarpTile
 from litefuse.kernels.gemm.matrices import can_launch
 from litefuse.kernels.gemm.operands import INT8, TF32, multiply, operands_for
-from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.search_space import SearchSpace, combinations, minimum
 from litefuse.kernels.views import Derived, Memory
-from litefuse.lang import Builder, Expr, Shared
+from litefuse.lang import Builder, Expr
 from litefuse.lang.ir import WARP
 
 CHANNELS = RUN = 4
@@ -46,8 +46,7 @@ def _runs(window: Window) -> list[tuple[int, int]]:
     return list(product(range(window.size[0]), range(0, window.size[1], RUN)))
 
 
-def _registers(task: Task) -> int:
-    """Of one line."""
+def line_registers(task: Task) -> int:
     return len(_runs(_window(task))) * (1 if operands_for(task) is INT8 else 2)
 
 
@@ -57,7 +56,7 @@ def _filters(task: Task) -> Memory:
     assert gemm.weights
     depths = CHANNELS // kind.channels
     shape = gemm.n, RUN, round_up(len(_runs(window)) * depths, kind.vector)
-    if (key := (FirstLayerMma, window.size, shape)) not in gemm.weights.forms:
+    if (key := ("first layer", window.size, shape)) not in gemm.weights.forms:
         pack = partial(_pack, window.size, depths, shape)
         gemm.weights.forms[key] = Derived(shape, kind.dtype, pack, gemm.weights)
     return gemm.weights.forms[key]
@@ -68,6 +67,121 @@ def _pack(size: tuple[int, int], depths: int, shape: Shape, weights: Array) -> A
     taps = np.pad(taps, [(0, 0), (0, 0), (0, -size[1] % RUN), (0, depths - taps.shape[3])])
     lines = taps.reshape(shape[0], -1, RUN, depths).swapaxes(1, 2).reshape(*shape[:2], -1)
     return np.pad(lines, [(0, 0), (0, 0), (0, shape[2] - lines.shape[2])])
+
+
+def insist_on_first_layer(task: Task) -> Gemm:
+    kind, window = operands_for(task), _window(task)
+    insist(task.inputs[0].shape[3] <= CHANNELS and window.taps > 1, "it takes a window over few channels")
+    gemm = kind.insist_on(task)
+    insist(task.capabilities.fragments and kind is not TF32, "it takes bytes or fp16, in registers")
+    insist(gemm.weights is not None and gemm.batch == 1, "it takes constant weights, and no groups")
+    insist(is_fixed(*window.size, as_gemm(task).n), "it assumes a fixed filter")
+    return gemm
+
+
+def weight_lines(k: Builder, task: Task, columns: Iterable[Expr]) -> list[list[Expr]]:
+    kind, filters = operands_for(task), _filters(task)
+    depths = range(len(_runs(_window(task))) * CHANNELS // kind.channels)
+    return [
+        kind.registers(
+            k,
+            [
+                filters.at(k, filters.shape, (column, k.thread % RUN, i), column < task.shape[3])
+                for i in depths
+            ],
+        )
+        for column in columns
+    ]
+
+
+class Patch:
+    """The pixels under so many results, with what the last run reads beyond their windows."""
+
+    def __init__(self, task: Task, height: int, width: int) -> None:
+        """Until `fill`, the sizes may be arrays that stand for many settings."""
+        self._task, self._kind, self._window = task, operands_for(task), _window(task)
+        taps, self._depths = (
+            (self._window.size[0], round_up(self._window.size[1], RUN)),
+            CHANNELS // self._kind.channels,
+        )
+        self._height, self._width = (
+            (size - 1) * self._window.stride[axis] + (taps[axis] - 1) * self._window.dilation[axis] + 1
+            for axis, size in enumerate((height, width))
+        )
+
+    def work(self, groups: int, threads: int, columns: int, turns: float, lines: int, ending: float) -> Work:
+        """In each turn, a warp multiplies so many lines, and ends with so many instructions."""
+        task, registers, pixels = (
+            self._task,
+            line_registers(self._task),
+            ceil_div(self._height * self._width, threads),
+        )
+        fetches, cost = task.inputs[0].shape[3] * as_gemm(task).a_cost, task.outputs[0].cost
+        mmas, reads = lines // 2 * columns * ceil_div(registers, 2), lines * len(_runs(self._window))
+        start, each_pixel, each_turn = (
+            60 + columns * (registers + cost),
+            12 + 2 * fetches,
+            30 + reads + mmas + ending,
+        )
+        nbytes = self._height * self._width * self._depths * self._kind.dtype.itemsize
+        return Work(
+            groups=groups,
+            threads=threads,
+            registers=columns * (registers + 2 * lines + cost) + 2 * registers,
+            round_trips=ceil_div(pixels, PIXELS_AT_ONCE),
+            loads=pixels * fetches + columns * registers / 4 + turns * (reads / 2 + 2),
+            instructions=start + pixels * each_pixel + turns * each_turn,
+            code=start + minimum(pixels, PIXELS_AT_ONCE) * each_pixel + each_turn,
+            group_bytes=nbytes,
+            mmas=turns * mmas,
+            barriers=1,
+            shared_bytes=nbytes,
+        )
+
+    def fill(self, k: Builder, image: Expr, top: Expr, left: Expr) -> None:
+        """For the results from this one on."""
+        gemm, kind, depths, threads = as_gemm(self._task), self._kind, self._depths, k.thread.high + 1
+        size, corner = self._height * self._width, self._window.source(top, left, 0, 0)
+        self._buffer, at_once = (
+            k.shared(kind.dtype, size * depths).buffer,
+            even_share(ceil_div(size, threads), PIXELS_AT_ONCE),
+        )
+        for lap in k.range(ceil_div(size, threads * at_once)):
+            for place in ((lap * at_once + i) * threads + k.thread for i in range(at_once)):
+                y, x = divmod(place, self._width)
+                pixel = image, corner[0] + y, corner[1] + x
+                values = [gemm.pixel(k, pixel, k.value(depth), place < size) for depth in range(depths)]
+                for number, register in enumerate(kind.registers(k, values)):
+                    k.store(self._buffer, place * depths + number * kind.packed, register, place < size)
+        k.barrier()
+
+    def line(self, k: Builder, row: Expr, column: Expr) -> list[Expr]:
+        """This thread's share of the window of a result."""
+        window, kind, registers = self._window, self._kind, []
+        for tap_y, first in _runs(window):
+            tap_x = first + k.thread % RUN
+            y, x = (
+                row * window.stride[0] + tap_y * window.dilation[0],
+                column * window.stride[1] + tap_x * window.dilation[1],
+            )
+            at = (y * self._width + x) * self._depths
+            own = kind.registers(k, [k.load(self._buffer, at + depth) for depth in range(self._depths)])
+            # A weight of zero would make NaN of an infinity, and the sums of rows have no weights.
+            counts = True if kind is INT8 and not as_gemm(self._task).shift else tap_x < window.size[1]
+            registers += [k.select(counts, register, 0) for register in own]
+        return registers
+
+
+def can_run(task: Task, columns: int, work: Work) -> bool:
+    """With so many fragments of columns in a warp."""
+    return (
+        (columns * line_registers(task) <= MOST_WEIGHT_REGISTERS)
+        & (8 * columns < task.shape[3] + 8)
+        & (work.threads >= 2 * WARP)
+        & (work.threads * (work.registers + 32) <= 65536)
+        & (work.threads <= 512)
+        & can_launch(work, task.capabilities)
+    )
 
 
 @dataclass(frozen=True)
@@ -82,65 +196,26 @@ class FirstLayerMma(SearchSpace):
 
     @classmethod
     def settings(cls, task: Task) -> FirstLayerMma:
-        kind, window = operands_for(task), _window(task)
-        insist(task.inputs[0].shape[3] <= CHANNELS and window.taps > 1, "it takes a window over few channels")
-        gemm = kind.insist_on(task)
-        insist(task.capabilities.fragments and kind is not TF32, "it takes bytes or fp16, in registers")
-        insist(gemm.weights is not None and gemm.batch == 1, "it takes constant weights, and no groups")
-        insist(is_fixed(*window.size, as_gemm(task).n), "it assumes a fixed filter")
+        insist_on_first_layer(task)
         _, height, width, _ = map(hint, task.shape)
         heights = sorted({even_share(height, most) for most in (1, 2, 4, 8, 16)})
         widths = sorted({even_share(width, most) for most in (16, 32, 64, 128)})
         each = cls(*combinations(heights, widths, (1, 2, 3, 4, 8), (1, 2, 4, 8)))
-        work = each.work(task)
-        return each.only(
-            (each.columns * _registers(task) <= MOST_WEIGHT_REGISTERS)
-            & (8 * each.columns < gemm.n + 8)
-            & (16 * (each.warps_down - 1) < each.height * each.width)
-            & (work.threads >= 2 * WARP)
-            & (work.threads * (work.registers + 32) <= 65536)
-            & (work.threads <= 512)
-            & can_launch(work, task.capabilities)
-        )
+        has_pixels = 16 * (each.warps_down - 1) < each.height * each.width
+        return each.only(has_pixels & can_run(task, each.columns, each.work(task)))
 
     def _threads(self, task: Task) -> int:
         return WARP * self.warps_down * ceil_div(task.shape[3], 8 * self.columns)
 
-    def _patch(self, task: Task) -> tuple[int, int]:
-        """Its height and width, with what the last run reads beyond the window."""
-        window = _window(task)
-        taps = window.size[0], RUN * ceil_div(window.size[1], RUN)
-        height, width = (
-            (size - 1) * window.stride[axis] + (taps[axis] - 1) * window.dilation[axis] + 1
-            for axis, size in enumerate((self.height, self.width))
-        )
-        return height, width
+    @property
+    def _turns(self) -> int:
+        return ceil_div(self.height * self.width, 16 * self.warps_down)
 
     def work(self, task: Task) -> Work:
-        (images, height, width, _), (tall, wide) = map(hint, task.shape), self._patch(task)
-        threads, registers, cost = self._threads(task), _registers(task), task.outputs[0].cost
-        pixels, turns = (
-            ceil_div(tall * wide, threads),
-            ceil_div(self.height * self.width, 16 * self.warps_down),
-        )
-        fetches = task.inputs[0].shape[3] * as_gemm(task).a_cost
-        mmas, reads = self.columns * ceil_div(registers, 2), 2 * len(_runs(_window(task)))
-        each_pixel, each_turn = 12 + 2 * fetches, 30 + reads + mmas + 4 * self.columns * (1 + cost)
-        start = 60 + self.columns * (registers + cost)
-        pixel_bytes = 4 if operands_for(task) is INT8 else 8
-        return Work(
-            groups=images * ceil_div(height, self.height) * ceil_div(width, self.width),
-            threads=threads,
-            registers=self.columns * (registers + 4 + cost) + 2 * registers,
-            round_trips=ceil_div(pixels, PIXELS_AT_ONCE),
-            loads=pixels * fetches + self.columns * registers / 4 + turns * (reads / 2 + 2),
-            instructions=start + pixels * each_pixel + turns * each_turn,
-            code=start + minimum(pixels, PIXELS_AT_ONCE) * each_pixel + each_turn,
-            group_bytes=tall * wide * pixel_bytes,
-            mmas=turns * mmas,
-            barriers=1,
-            shared_bytes=tall * wide * pixel_bytes,
-        )
+        images, height, width, _ = map(hint, task.shape)
+        groups = images * ceil_div(height, self.height) * ceil_div(width, self.width)
+        patch, ending = Patch(task, self.height, self.width), 4 * self.columns * (1 + task.outputs[0].cost)
+        return patch.work(groups, self._threads(task), self.columns, self._turns, 2, ending)
 
     def is_default(self, task: Task) -> bool:
         return False
@@ -152,34 +227,18 @@ class FirstLayerMma(SearchSpace):
         return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        k, gemm, kind, window = Builder(task.capabilities), as_gemm(task), operands_for(task), _window(task)
+        k, gemm, patch = Builder(task.capabilities), as_gemm(task), Patch(task, self.height, self.width)
         (images, height, width, _), zero = task.shape, k.value(0)
         image, down, across = k.grid(
             self._threads(task), images, ceil_div(height, self.height), ceil_div(width, self.width)
         )
-        top, left, depths = down * self.height, across * self.width, CHANNELS // kind.channels
-        warp, strip, line, quarter = k.unravel(k.thread, (0, ceil_div(gemm.n, 8 * self.columns), 8, RUN))
-        first_column, pitch = strip * (8 * self.columns), self._patch(task)[1]
-        tile = WarpTile(k, 1, self.columns, gemm.result_bytes, gemm.sum_type)
-        places, filters = tile.places(zero, first_column), _filters(task)
-
-        def weights(column: Expr) -> list[Expr]:
-            own = range(len(_runs(window)) * depths)
-            return kind.registers(
-                k, [filters.at(k, filters.shape, (column, quarter, i), column < gemm.n) for i in own]
-            )
-
-        def inputs(pixel: Expr) -> list[Expr]:
-            row, column = divmod(k.min(pixel, self.height * self.width - 1), self.width)
-            registers = []
-            for y, x in _runs(window):
-                tap = y * window.dilation[0] * pitch + (x + quarter) * window.dilation[1]
-                at = (row * window.stride[0] * pitch + column * window.stride[1] + tap) * depths
-                own = kind.registers(k, [k.load(patch.buffer, at + depth) for depth in range(depths)])
-                # A weight of zero would make NaN of an infinity, and the sums of rows have no weights.
-                counts = True if kind is INT8 and not gemm.shift else x + quarter < window.size[1]
-                registers += [k.select(counts, register, 0) for register in own]
-            return registers
+        top, left = down * self.height, across * self.width
+        warp, strip, line, _ = k.unravel(k.thread, (0, ceil_div(gemm.n, 8 * self.columns), 8, RUN))
+        tile, first_column = (
+            WarpTile(k, 1, self.columns, gemm.result_bytes, gemm.sum_type),
+            strip * 8 * self.columns,
+        )
+        places = tile.places(zero, first_column)
 
         def slots(first: Expr) -> list[OutputSlot]:
             found = []
@@ -191,30 +250,16 @@ class FirstLayerMma(SearchSpace):
                 )
             return found
 
-        b = [weights(first_column + tile.column(j * 8 + line)) for j in range(self.columns)]
+        b = weight_lines(k, task, (first_column + tile.column(j * 8 + line) for j in range(self.columns)))
         k.prefetch([*(x for own in b for x in own), *operands_of(slots(zero))])
-        patch = self._fill(k, task, image, window.source(top, left, 0, 0))
+        patch.fill(k, image, top, left)
         k.evaluate(x for own in b for x in own)
-        for turn in k.range(ceil_div(self.height * self.width, 16 * self.warps_down)):
+        for turn in k.range(self._turns):
             first = (turn * self.warps_down + warp) * 16
+            pixels = (k.min(first + line + lower, self.height * self.width - 1) for lower in (0, 8))
             for _, _, variable in places:
                 variable.set(0)
-            multiply(k, tile.sums, [inputs(first + line + lower) for lower in (0, 8)], b, gemm)
+            multiply(k, tile.sums, [patch.line(k, *divmod(pixel, self.width)) for pixel in pixels], b, gemm)
             for slot, value in zip(slots(first), [variable.get() for _, _, variable in places], strict=True):
                 slot.write(value)
         return [k]
-
-    def _fill(self, k: Builder, task: Task, image: Expr, corner: Sequence[Expr]) -> Shared:
-        gemm, kind, (height, width) = as_gemm(task), operands_for(task), self._patch(task)
-        depths, threads = CHANNELS // kind.channels, self._threads(task)
-        patch, count = k.shared(kind.dtype, height * width * depths), ceil_div(height * width, threads)
-        at_once = even_share(count, PIXELS_AT_ONCE)
-        for lap in k.range(ceil_div(count, at_once)):
-            for place in ((lap * at_once + i) * threads + k.thread for i in range(at_once)):
-                (y, x), exists = divmod(place, width), place < height * width
-                pixel = image, corner[0] + y, corner[1] + x
-                values = [gemm.pixel(k, pixel, k.value(depth), exists) for depth in range(depths)]
-                for number, register in enumerate(kind.registers(k, values)):
-                    k.store(patch.buffer, place * depths + number * kind.packed, register, exists)
-        k.barrier()
-        return patch

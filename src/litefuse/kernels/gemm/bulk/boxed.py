@@ -1,7 +1,7 @@
 """Results of bytes that leave by the copy engine, as their residual comes.
 
-A warp's own stores would each touch 8 rows for only 32 bytes, and take longer than its MMAs. So it has boxes of
-16 rows in shared memory, where the residual arrives and the results take its place.
+A warp's own stores would each touch 8 rows for only 32 bytes, and take longer than its MMAs. So it has boxes
+of 16 rows in shared memory, where the residual arrives and the results take its place.
 """
 
 from __future__ import annotations

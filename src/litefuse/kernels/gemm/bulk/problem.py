@@ -49,11 +49,7 @@ class Problem:
         self.hint = Image(stored, tuple(map(hint, view.shape)), window, tuple(map(hint, conv.shape[:3])))
         operands = [x for each in conv.outputs[0].ops for x in each.inputs if isinstance(x, View)]
         self.operand_registers = sum(x.cost for x in operands if not x.constant) * gemm.result_bytes / 4
-        self._tensors = (
-            tensors_to_box(conv)
-            if gemm.as_bytes and not self.pool and not __import__("os").environ.get("NOBOX")
-            else None
-        )
+        self._tensors = tensors_to_box(conv) if gemm.as_bytes and not self.pool else None
 
     def is_boxed(self, source: Input, columns: int, split: int) -> bool:
         """Whether the copy engine writes the results, for one setting or many."""
