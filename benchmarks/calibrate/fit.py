@@ -11,6 +11,7 @@ from benchmarks.calibrate.sweep import describe
 from benchmarks.calibrate.trial import tasks_of
 from litefuse.compiler.registry import FAMILIES
 from litefuse.kernels.cost import terms
+from litefuse.kernels.spill import spill_microseconds
 from litefuse.lang import Capabilities, MatrixShape
 
 LEVEL_WEIGHT = 0.6
@@ -20,8 +21,10 @@ LEVEL_WEIGHT = 0.6
 def _fit_family(tasks):
     blocks = []
     for rows in tasks:
-        scaled = np.array([row["terms"] for row in rows]) / np.array([[row["microseconds"]] for row in rows])
-        blocks.append((scaled - (1 - LEVEL_WEIGHT) * scaled.mean(0), np.full(len(rows), LEVEL_WEIGHT)))
+        scaled = np.array([[*row["terms"], row["microseconds"] - row["spill"]] for row in rows])
+        scaled /= np.array([[row["microseconds"]] for row in rows])
+        scaled -= (1 - LEVEL_WEIGHT) * scaled.mean(0)
+        blocks.append((scaled[:, :-1], scaled[:, -1]))
     return nnls(*(np.concatenate(side) for side in zip(*blocks, strict=True)))[0]
 
 
@@ -37,8 +40,10 @@ def fit(paths, timings):
         if row["task"] in tasks:
             family = families[row["family"]]
             candidate = family(*(row[field.name] for field in dataclasses.fields(family)))
-            row["terms"] = terms(candidate.work(tasks[row["task"]]), capabilities)
-            row["before"] = candidate.estimate(tasks[row["task"]])
+            task = tasks[row["task"]]
+            own = candidate.terms(task) if hasattr(candidate, "terms") else None
+            row["terms"] = own or terms(candidate.work(task), capabilities)
+            row["before"], row["spill"] = candidate.estimate(task), spill_microseconds(task)
             by_task[row["task"]].append(row)
             by_family[row["family"]][row["task"]].append(row)
 

@@ -30,7 +30,9 @@ def describe(task):
 def _sample(task, count, rng):
     """The favourite, and then candidates of each plausible family, the likelier the better they rank."""
     accepted = candidates(task).accepted
-    weighed = [candidate for candidate in accepted if hasattr(candidate, "work")]
+    weighed = [
+        candidate for candidate in accepted if hasattr(candidate, "work") or hasattr(candidate, "terms")
+    ]
     by_family = defaultdict(list)
     for candidate in weighed:
         is_rival = not (task.fp16 and "fma" in candidate.name and "mma" in accepted[0].name)

@@ -48,6 +48,7 @@ from litefuse.kernels.pointwise import AlignedConcat, GeneralConcat, Pointwise
 from litefuse.kernels.reduce import TeamReduce
 from litefuse.kernels.row_norm import TeamRowNorm
 from litefuse.kernels.sorting import BitonicSort
+from litefuse.kernels.spill import spill_microseconds
 from litefuse.kernels.state_writes import StateWrites
 from litefuse.kernels.suppression import GreedySuppression
 from litefuse.kernels.suppression_queue import QueueSuppression
@@ -67,7 +68,8 @@ class Unfused(Candidate):
 
     def estimate(self, task: Task) -> float:
         assert isinstance(task.op, FusionPattern)
-        return task.op.unfused_factor * sum(candidates(x).microseconds for x in task.op.parts)
+        spilled = max(0.0, sum(map(spill_microseconds, task.op.parts)) - spill_microseconds(task))
+        return task.op.unfused_factor * sum(candidates(x).microseconds for x in task.op.parts) + spilled
 
     def trace(self, task: Task) -> Sequence[Builder]:
         return [kernel for part in parts_of(task) for kernel in candidates(part).accepted[0].trace(part)]

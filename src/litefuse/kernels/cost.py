@@ -1,6 +1,7 @@
 """A model of a kernel's time, good enough to choose among its settings without running them."""
 
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div
@@ -70,14 +71,21 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
                    0.95),
     "staged mma": (0.921, 0.114, 0.0499, 0, 0.388, 0.0322, 1.39, 0.221, 0.575, 0, 0.15, 0, 0, 0.841),
     "warpgroup mma": (0.811, 0.0976, 0.0992, 0, 0, 0, 1.83, 0.68, 0.0904, 0, 0.231, 0.0331, 0, 0),
+    "bulk mma": (
+        1.0, 0.85, 0.67, 0.3, 0, 0.15, 0.3, 0.3, 0.3, 0,
+        0, 0, 1.3, 0.3, 0.6, 0.4, 0.76, 0.6,
+    ),
     "direct float mma": (0.793, 0.0956, 0.006, 0, 0.691, 2.14, 0.712, 0, 2.9, 0.088, 0.524, 0, 0.095, 0.752),
     "staged float mma": (0.682, 0.138, 0.0921, 0.373, 0.558, 0, 2.15, 0, 2.98, 0, 0.0555, 0.00769, 0, 0.452),
     "direct fma": (0.153, 0.392, 0.154, 0, 0, 0, 1.32, 0.324, 0, 0, 0.247, 0.898, 0.567, 0.83),
     "staged fma": (0.488, 0, 0.0955, 0.189, 0.233, 0, 1.58, 0, 0, 0, 0.449, 0.474, 0, 0.722),
     "fused separable": (0.875, 0, 0, 0.365, 0, 0, 1, 0, 0.547, 0, 0.678, 0.336, 0.23, 0),
     "fused inverted residual": (0.69, 0.247, 0, 0.1, 0.6, 0.113, 1.65, 0, 0.141, 0, 0.865, 0.478, 0, 0.17),
-    "streamed inverted residual": (1.0, 0.8, 0, 0.5, 0, 0, 1.5, 0, 0, 0, 0.3, 0.3, 0, 0),
-    "fused stem": (1.0, 0.5, 0, 0.5, 0, 0, 1.5, 0, 0.5, 0, 0.3, 0.3, 0, 0),
+    "streamed inverted residual": (1.0, 0.5, 1.0, 0.2, 0, 0, 1.6, 0, 0.8, 0, 0.1, 0.1, 0, 0),
+    "fused stem": (
+        0, 0.25, 0.242, 0, 0, 0, 0, 0, 0.735, 0,
+        0.256, 0.693,
+    ),
     "fused attention": (0.76, 0.102, 0, 0.336, 0, 0.246, 1.19, 0.0456, 0.157, 0, 0.301, 0.885, 0, 2.57, 0.8),
     "matvec": (0.585, 0.334, 0, 0.151, 0, 1.24, 0, 0, 0.75, 0, 1.81, 0, 0, 0.857),
     "fma matvec": (0.585, 0.334, 0, 0.5, 0, 0, 1.0, 0, 0, 0, 1.81, 0, 0, 0.857),
@@ -123,6 +131,11 @@ TWINS = {
 
 
 def microseconds(family: str, work: Work, capabilities: Capabilities) -> float:
+    return weighted(family, terms(work, capabilities), capabilities)
+
+
+def weighted(family: str, quantities: Sequence[float], capabilities: Capabilities) -> float:
+    """For a family with terms of its own."""
     weights = FITTED[capabilities.timed_on][TWINS.get(family, family)]
-    running: float = sum(map(operator.mul, weights, terms(work, capabilities)))
+    running: float = sum(map(operator.mul, weights, quantities))
     return capabilities.launch_microseconds + running

@@ -163,6 +163,20 @@ class _Sketch:
             self.outputs["matmul and deferred norm"] = self._dense(normed, 16)
             self.outputs["attention for one query on tensor cores"] = self._attention(1, 8, 24)
 
+    def add_layers_for_large_images(self, capabilities: Capabilities) -> None:
+        apply, image = self.graph.apply, self.input(1, 9, 7, 4)
+        if capabilities.ldmatrix and capabilities.async_copy:
+            filtered = apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16))
+            self.outputs["streamed inverted residual"] = self._dense(filtered, 8)
+        if capabilities.warpgroup_mma:
+            stem = apply(Conv(_WINDOW), image, self.weights(16, 3, 3, 4))
+            pooled = apply(MaxPool(Window((3, 3), (2, 2), padding=((1, 1), (1, 1)))), stem)
+            self.outputs["stem and pool"] = pooled
+            stored = self._dense(image, 16)
+            self.outputs["convolution by bulk copies"] = apply(
+                Conv(_WINDOW), stored, self.weights(8, 3, 3, 16)
+            )
+
     def add_packed_layers(self, *rows: int) -> None:
         for number, count in enumerate(rows, 1):
             stored = self.graph.constant(self._random.integers(0, 256, (24, 64), np.uint8))
@@ -218,6 +232,7 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
             sketch.add_the_rest()
         elif capabilities.mma:
             sketch.add_tensor_core_blocks(capabilities)
+            sketch.add_layers_for_large_images(capabilities)
             sketch.add_packed_layers(1, 5, *[5] * capabilities.warpgroup_mma)
         expected = dict(zip(sketch.outputs, evaluate([*sketch.outputs.values()], sketch.inputs), strict=True))
         plan = sketch.plan(capabilities, fp16, choose_a_new_family)

@@ -142,9 +142,6 @@ class StreamedInvertedResidual(SearchSpace):
     def microseconds(self, task: Task) -> float:
         return microseconds(self.name, self.work(task), task.capabilities)
 
-    def is_default(self, task: Task) -> bool:
-        return False
-
     def code_size(self, task: Task) -> float:
         return self.work(task).code
 

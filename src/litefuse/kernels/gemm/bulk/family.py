@@ -11,11 +11,13 @@ import numpy as np
 from litefuse._support.numeric import ceil_div
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import Candidate, Task
-from litefuse.kernels.gemm.bulk.inputs import BLOCK, INPUTS, Input, PaddedRows, Squares, TapByTap
+from litefuse.kernels.cost import weighted
+from litefuse.kernels.gemm.bulk.cost import pipeline_terms
+from litefuse.kernels.gemm.bulk.inputs import INPUTS, Input, PaddedRows, Squares, TapByTap
 from litefuse.kernels.gemm.bulk.problem import Problem, problem_of
-from litefuse.kernels.gemm.bulk.results import UNIT, board_units
+from litefuse.kernels.gemm.bulk.results import board_bytes
 from litefuse.kernels.gemm.bulk.schedule import SPARE_REGISTERS, STEP_BYTES, Pipeline, Schedule
-from litefuse.kernels.search_space import combinations, maximum, minimum, where
+from litefuse.kernels.search_space import combinations, minimum, where
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder
 
@@ -69,7 +71,7 @@ class BulkMma(Schedule, Candidate):
         across, turns = ceil_div(problem.gemm.n, columns), ceil_div(source.turns, split)
         jobs, weights = source.tiles * across, columns * source.taps * line
         room = task.capabilities.shared_bytes // parts - BARRIER_BYTES - resident * turns * weights
-        room -= (split > 1) * 4 * UNIT * split * board_units(rows, columns, split)
+        room -= board_bytes(rows, columns, split)
         room -= problem.is_boxed(source, columns, split) * teams * rows * columns
         lasts = (teams > 1) | ((split == 1) & (parts == 1) & (jobs > units))
         needed = turns * where(lasts, ceil_div(jobs, units), 1)
@@ -97,30 +99,11 @@ class BulkMma(Schedule, Candidate):
     def _source(self, task: Task) -> Input:
         return INPUTS[self.input](problem_of(task).hint, self.rows, self.line_bytes)
 
-    def shared_bytes(self, task: Task) -> int:
-        source = self._source(task)
-        weights = (
-            where(self.resident, source.turns, self.stages) * self.columns * source.taps * self.line_bytes
-        )
-        board = (self.split > 1) * 4 * UNIT * self.split * board_units(self.rows, self.columns, self.split)
-        return self.stages * source.stage_bytes + weights + board
+    def terms(self, task: Task) -> list[float]:
+        return pipeline_terms(self, self._source(task), problem_of(task), task.capabilities)
 
     def _microseconds(self, task: Task) -> float:
-        problem, source, units = problem_of(task), self._source(task), task.capabilities.compute_units
-        jobs, turns = (
-            source.tiles * ceil_div(problem.gemm.n, self.columns),
-            ceil_div(source.turns, self.split),
-        )
-        fit = maximum(1, where(self.split > 2, units * 10 // 11, units) // self.split)
-        tiles = ceil_div(jobs, fit)
-        steps = self.rows // BLOCK * source.taps * self.line_bytes // STEP_BYTES
-        mma = steps * maximum(self.columns / 2, 16 + self.columns / 4) / 1650
-        nbytes = (source.copied_lines + (1 - self.resident) * self.columns * source.taps) * self.line_bytes
-        turn = maximum(maximum(mma, nbytes / 1e5), maximum(source.copied_lines / 700, 0.9 / self.stages))
-        turn = turn + 0.03 + nbytes / 5e5 + source.copied_lines / 5000
-        ending = self.rows * self.columns / 2e4
-        tile = where(self.teams > 1, maximum(turns * turn, ending), turns * turn + ending)
-        return 1.5 + tiles * tile + nbytes / 1e5 + (self.teams > 1) * ending + (self.split > 1) * 0.7
+        return weighted(self.name, self.terms(task), task.capabilities)
 
     def estimate(self, task: Task) -> float:
         known: float | None = task.notes.get(type(self), {}).get(self)

@@ -20,6 +20,7 @@ from litefuse.kernels.gemm.bulk.schedule import Product
 from litefuse.kernels.gemm.bulk.weights import SwizzledLayout, swizzled
 from litefuse.kernels.gemm.operands import FP16, INT8
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
+from litefuse.kernels.spill import spill_microseconds, tensor_bytes
 from litefuse.kernels.views import Memory, Reshaped, View
 from litefuse.lang import Builder, Expr
 
@@ -48,6 +49,8 @@ class Problem:
         self.image = Image(stored, view.shape, window, conv.shape[:3])
         self.hint = Image(stored, tuple(map(hint, view.shape)), window, tuple(map(hint, conv.shape[:3])))
         operands = [x for each in conv.outputs[0].ops for x in each.inputs if isinstance(x, View)]
+        self.tensor_bytes, self.spill = tensor_bytes(task), spill_microseconds(task)
+        self.epilogue_cost = conv.outputs[0].cost * (2 if gemm.as_bytes else 1)
         self.operand_registers = sum(x.cost for x in operands if not x.constant) * gemm.result_bytes / 4
         self._tensors = tensors_to_box(conv) if gemm.as_bytes and not self.pool else None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from litefuse._support.numeric import DType, ceil_div
+from litefuse._support.numeric import DType, ceil_div, round_up
 from litefuse.kernels.gemm.bulk.weights import RUN
 from litefuse.kernels.teams import pairwise
 from litefuse.lang import Builder, Expr, Variable
@@ -85,9 +85,8 @@ class OwnResults:
             _start_tensor_loads(self._k, self._slots[first + self._early :][:UNITS_AT_ONCE])
 
 
-def board_units(rows: int, columns: int, split: int) -> int:
-    """How many of a tile's units each group of a split adds up."""
-    return ceil_div(rows * columns // UNIT, split)
+def board_bytes(rows: int, columns: int, split: int) -> int:
+    return (split > 1) * 4 * UNIT * round_up(rows * columns // UNIT, split)
 
 
 class Board:
@@ -95,9 +94,11 @@ class Board:
 
     def __init__(self, k: Builder, cluster: Cluster, dtype: DType, rows: int, columns: int) -> None:
         self.cluster, self.runs, self.units = cluster, columns // RUN, rows * columns // UNIT
-        self.own = board_units(rows, columns, k.cluster)
+        self.own = ceil_div(self.units, k.cluster)
+        """How many units each group adds up."""
         self.shared = k.shared(dtype, self.own * k.cluster * UNIT)
-        self.arrived = Barriers(k, self.own, 1)
+        self.arrived = Barriers(k, self.own, 2)
+        """For each unit: the warp that expects the others' bytes, and the one that has our own share."""
 
 
 class SplitResults:
@@ -114,7 +115,7 @@ class SplitResults:
             exists = unit < board.units
             self._own.append((place, exists, _slot(k, slots, *divmod(unit, board.runs), exists)))
             with k.when(exists):
-                board.arrived.arrive(place, 4 * UNIT * k.cluster)
+                board.arrived.arrive(place, 4 * UNIT * (k.cluster - 1))
         k.start_loads(operand for _, _, slot in self._own for operand in slot.operands)
 
     def _index(self, place: Expr, sender: Expr | int, number: int) -> Expr:
@@ -126,10 +127,15 @@ class SplitResults:
         k, board = self._k, self._board
         for strip, run, sums in self._units:
             place, owner = divmod(strip * board.runs + run, k.cluster)
-            for first in range(0, len(sums), 4):
-                values = [variable.get() for variable in sums[first : first + 4]]
-                index = self._index(place, board.cluster.rank, first)
-                board.cluster.store(board.shared, index, owner, values, board.arrived[place])
+            values, is_ours = [variable.get() for variable in sums], owner.equals(board.cluster.rank)
+            own = [self._index(place, board.cluster.rank, number) for number in range(len(sums))]
+            with k.when(~is_ours):
+                for i in range(0, len(sums), 4):
+                    board.cluster.store(board.shared, own[i], owner, values[i : i + 4], board.arrived[place])
+            with k.when(is_ours):
+                for index, value in zip(own, values, strict=True):
+                    board.shared[index] = value
+                board.arrived.arrive(place)
         for place, exists, slot in self._own:
             with k.when(exists):
                 board.arrived.wait(place, 0)

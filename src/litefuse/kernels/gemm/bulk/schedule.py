@@ -14,6 +14,7 @@ from litefuse.kernels.gemm.bulk.results import (
     OwnResults,
     SplitResults,
     UnitSlot,
+    board_bytes,
     own_columns,
     units_of,
 )
@@ -28,6 +29,7 @@ STEP_BYTES = 32
 WARPGROUP = 4 * WARP
 PRODUCER_REGISTERS, SPARE_REGISTERS = 40, 40
 """The second are what a thread needs beside its sums."""
+EARLY_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ class Schedule:
         """Each consumer thread's, if a warpgroup of producers gives up most of its own."""
         handed = ((self.consumers + 1) * self.even_registers - PRODUCER_REGISTERS) // self.consumers // 8 * 8
         return where(self.consumers == 1, 248, handed)
+
+    def shared_bytes(self, source: Input) -> int:
+        weights = (
+            where(self.resident, source.turns, self.stages) * self.columns * source.taps * source.line_bytes
+        )
+        return self.stages * source.stage_bytes + weights + board_bytes(self.rows, self.columns, self.split)
 
 
 class Product(NamedTuple):
@@ -113,7 +121,7 @@ class Pipeline:
         self._column = self._input.taps * self._input.channels
         """One column's weights in a turn."""
         self._b = k.shared(weights.dtype, (each if s.resident else s.stages) * s.columns * self._column)
-        self._full = clusters.Barriers(k, s.stages + s.resident, 1)
+        self._full = clusters.Barriers(k, s.stages, 1)
         self._refills = bool(s.per_unit or s.sharing > 1 or s.stages < each + bool(extra))
         if self._refills:
             self._empty = clusters.Barriers(k, s.stages, 4 * s.warpgroups * s.sharing)
@@ -171,14 +179,14 @@ class Pipeline:
     def _produce(self) -> None:
         k, s, source, full = self._k, self._schedule, self._input, self._full
         weight_bytes = s.columns * source.taps * source.line_bytes
-        nbytes = source.copied_lines * source.line_bytes + (0 if s.resident else weight_bytes)
-        early, (_, left) = 0 if s.resident else min(s.stages, self._fewest_turns), self._tile(k.value(0))
-        if s.resident:
-            full.arrive(s.stages, self._fewest_turns * weight_bytes)
-            for turn in k.range(self._fewest_turns):
-                self._load_weights(left, turn, turn, full[s.stages])
+        input_bytes, (_, left) = source.copied_lines * source.line_bytes, self._tile(k.value(0))
+        # A group that can't start before the last kernel's has ended would only delay its inputs with more.
+        is_alone = s.shared_bytes(source) > k.capabilities.shared_bytes // 2
+        early = min(
+            s.stages, self._fewest_turns, ceil_div(EARLY_BYTES, weight_bytes) if is_alone else s.stages
+        )
         for turn in k.range(early):  # while an earlier kernel still runs
-            full.arrive(turn, nbytes)
+            full.arrive(turn, input_bytes + weight_bytes)
             self._load_weights(left, self._first_turn + turn, turn, full[turn])
         k.wait_for_earlier_kernels()
         for number in self._repeat(self._count()):
@@ -186,13 +194,16 @@ class Pipeline:
             for turn in self._repeat(self._turns):
                 position = number * self._turns + turn
                 lap, stage = divmod(position, s.stages)
-                if not (is_due := position >= early).is_false:
-                    with k.when(is_due):
-                        if self._refills:
-                            self._empty.wait(stage, lap - 1)
-                        full.arrive(stage, nbytes)
-                        if not s.resident:
-                            self._load_weights(left, self._first_turn + turn, stage, full[stage])
+                with k.when(position >= early):
+                    if self._refills:
+                        self._empty.wait(stage, lap - 1)
+                    needs_weights = number < 1 if s.resident else k.value(True)
+                    with k.when(needs_weights):
+                        full.arrive(stage, input_bytes + weight_bytes)
+                        place = turn if s.resident else stage
+                        self._load_weights(left, self._first_turn + turn, place, full[stage])
+                    with k.when(~needs_weights):
+                        full.arrive(stage, input_bytes)
                 source.load(tile, self._first_turn + turn, stage, full[stage])
         if s.sharing > 1:  # the group must live until the others' last arrivals have come
             for later in k.range(s.stages):
@@ -204,8 +215,6 @@ class Pipeline:
         own = clusters.uniform(k, k.thread // WARP, self._warps)
         team, warpgroup, warp = k.unravel(own, (s.teams, s.warpgroups, 4))
         count, blocks = self._count(), s.rows // s.warpgroups // BLOCK
-        if s.resident:
-            self._full.wait(s.stages, 0)
         for lap in self._repeat((count - team + s.teams - 1) // s.teams):
             number = lap * s.teams + team
             tile, left = self._tile(number)

@@ -1,0 +1,59 @@
+"""The quantities that the pipeline's time is a weighted sum of. All work on arrays of settings too."""
+
+from litefuse._support.numeric import ceil_div
+from litefuse.kernels.gemm.bulk.inputs import BLOCK, Input
+from litefuse.kernels.gemm.bulk.problem import Problem
+from litefuse.kernels.gemm.bulk.schedule import STEP_BYTES, Schedule
+from litefuse.kernels.search_space import maximum, minimum, where
+from litefuse.lang import Capabilities
+
+CYCLES, BYTES, LINES = 1750, 1e5, 700
+"""In a microsecond: a compute unit's cycles, and what its copy engine moves."""
+LATENCY = 0.8
+"""In microseconds, from a stage's release until it is full again."""
+
+
+def pipeline_terms(s: Schedule, source: Input, problem: Problem, capabilities: Capabilities) -> list[float]:
+    units, turns = capabilities.compute_units, ceil_div(source.turns, s.split)
+    jobs = source.tiles * ceil_div(problem.gemm.n, s.columns)
+    # Clusters lie within one of the chip's parts, whose last few units they can't use.
+    usable = where(s.split > 4, units * 17 // 22, where(s.split > 2, units * 10 // 11, units))
+    tiles = ceil_div(jobs, maximum(1, usable // s.split))
+    steps = s.rows // BLOCK * source.taps * source.line_bytes // STEP_BYTES
+    weights = s.columns * source.taps * source.line_bytes
+    fetched = source.copied_lines * source.line_bytes + (1 - s.resident) * weights
+    # With few columns, an MMA takes longer to read its operands than to multiply them.
+    multiplying = steps * maximum(s.columns / 2, 16 + s.columns / 4) / CYCLES
+    waiting = (tiles * turns > s.stages) * LATENCY / maximum(1, s.stages - 1)
+    turn = _longest(multiplying, fetched / BYTES, source.copied_lines / LINES, waiting)
+    results = s.rows * s.columns / s.split / 1e4
+    writing = results * (0.5 + 0.15 * problem.epilogue_cost)
+    is_alone = s.shared_bytes(source) > capabilities.shared_bytes // 2
+    hides = where(s.per_unit > 0, s.teams > 1, 1 - is_alone)
+    running = tiles * where(hides, _longest(turns * turn, writing), turns * turn + writing)
+    return [
+        1,
+        _longest(running, problem.tensor_bytes / 5e6),
+        -problem.spill,  # which other families pay on top, and this one while it multiplies
+        tiles * turns / 10,
+        tiles * turns * fetched / BYTES,
+        jobs * s.split * turns * fetched / BYTES / units,
+        is_alone * 1,
+        is_alone * (fetched + s.resident * weights) / BYTES,
+        s.resident * turns * weights / BYTES,
+        writing,
+        writing / s.warpgroups,
+        tiles * writing / s.teams,
+        tiles * problem.operand_registers * s.sums / s.teams / 100,
+        s.split > 1,
+        (s.split - 1) * results,
+        s.split / 10,
+        tiles / s.teams / 10,
+        minimum(tiles, 2) * (s.per_unit == 0) * (jobs * s.split > units),
+    ]
+
+
+def _longest(*times: float) -> float:
+    """Of things that overlap. Where they take about as long, they hinder each other."""
+    longest: float = sum(time**4 for time in times) ** 0.25
+    return longest
