@@ -32,6 +32,8 @@ from litefuse.lang.ir import WARP
 
 FILLED = 0.6
 """The share of a cache that settings are chosen for."""
+WIDE_MODEL = 1024
+"""From so many results a token, the next layers need an early start to load their weights."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,9 @@ class SplitAttention(Candidate):
         return self.work(task).code
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        k, heads, width = Builder(task.capabilities, launches_early=False), heads_of(task), self.width
+        heads, width = heads_of(task), self.width
+        is_wide = hint(heads.rows) <= FEW_ROWS and hint(math.prod(task.shape)) >= WIDE_MODEL
+        k = Builder(task.capabilities, launches_early=is_wide)
         grid = heads.batch, ceil_div(heads.rows, self.rows), ceil_div(heads.width, width), self.parts
         batch, down, across, part = k.grid(self.team * self.teams, *grid)
         top, left = down * self.rows, across * width
