@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div, power_of_two_from
 from litefuse.ir.ops.detection import Suppress, overlap
@@ -12,13 +13,17 @@ from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.teams import State, combine_states
 from litefuse.kernels.views import KernelMath
-from litefuse.lang import Builder, Capabilities, Expr, Type, scalars
+from litefuse.lang import Builder, Capabilities, Expr, Operand, Type, scalars
 from litefuse.lang.builder import Variable
 from litefuse.lang.types import INT_MAX
 
 BITS = 32
 """A thread keeps a bit for each of its boxes, in words of so many."""
 MAX_WORDS = 32
+MOST_HELD = 12
+"""If a thread has no more boxes than this, they stay in its registers."""
+TURNS = 16
+"""So many rounds are skipped at a time, once no box is left."""
 USUAL_THREADS = 256
 """More would make each round's search across the group longer than they shorten the rest."""
 NONE = INT_MAX
@@ -52,9 +57,9 @@ class GreedySuppression(Candidate):
 
     def fits(self, count: int, limit: int, capabilities: Capabilities) -> bool:
         own = ceil_div(room_for(count), self.threads)
-        turns = (most_chosen(limit, room_for(count)) + 2) * (own + 2 * ceil_div(own, BITS) + 1) + hint(
-            limit
-        ) // self.threads
+        turns = (most_chosen(limit, room_for(count)) + TURNS + 2) * (
+            own + 2 * ceil_div(own, BITS) + 2
+        ) + hint(limit) // self.threads
         return own <= MAX_WORDS * BITS and turns < (capabilities.max_loop_turns or math.inf)
 
     def trace(self, task: Task) -> Sequence[Builder]:
@@ -75,54 +80,85 @@ class GreedySuppression(Candidate):
             best[0].set(k.select(wins, score, best_score))
             best[1].set(k.select(wins, k.cast(number, Type.I32), best_number))
 
-        def described(number: Expr) -> tuple[list[Expr], Expr]:
-            corners = [boxes.at(k, boxes.shape, (number, i)) for i in range(4)]
-            return corners, classes.at(k, classes.shape, (number,))
+        def described(number: Expr, where: Operand = True) -> _Box:
+            corners = [boxes.at(k, boxes.shape, (number, i), where) for i in range(4)]
+            label = classes.at(k, classes.shape, (number,), where)
+            return _Box(number, corners, label, scores.at(k, scores.shape, (row, number), where))
 
-        own, words = ceil_div(room, self.threads), list[_Word]()
-        for first in range(0, own, BITS):
-            words.append(
-                word := _Word(k, first * self.threads + k.thread, self.threads, min(BITS, own - first))
-            )
-            bit = k.variable(k.constant(1, Type.U32))
-            for place in k.range(word.length, unroll=8):
-                number = word.first + place * self.threads
-                score = scores.at(k, scores.shape, (row, number), number < count)
-                passes = (number < count) & op.passes(score, least_score)
-                word.bits.set(word.bits.get() | k.select(passes, bit.get(), 0))
-                word.count.add(k.cast(passes, Type.I32))
-                bit.set(bit.get() << 1)
-                offer(score, number, passes)
+        def offered(number: Expr) -> Expr:
+            score = scores.at(k, scores.shape, (row, number), number < count)
+            passes = (number < count) & op.passes(score, least_score)
+            offer(score, number, passes)
+            return passes
+
+        def stays(box: _Box, chosen: _Box, is_left: Expr) -> Expr:
+            is_apart = k.value(False)
+            for i in range(2):
+                a, b = chosen.corners, box.corners
+                is_apart |= k.min(a[i + 2], b[i + 2]) <= k.max(a[i], b[i])
+            is_near = box.label.equals(chosen.label) & (~is_apart | op.rules_out(k.value(0.0), most_overlap))
+            result = k.variable(is_left & ~box.number.equals(chosen.number))
+            with k.when(result.get() & is_near):  # the division is slow, and few boxes need it
+                result.set(~op.rules_out(overlap(m, chosen.corners, box.corners), most_overlap))
+            offer(box.score, box.number, left := result.get())
+            return left
+
+        own, held, words = ceil_div(room, self.threads), list[_Box](), list[_Word]()
+        if own <= MOST_HELD and task.capabilities.is_gpu:
+            held = [described(x, x < count) for x in (n * self.threads + k.thread for n in range(own))]
+            k.start_loads(values := [x for box in held for x in box.values])
+            k.evaluate(values)
+        else:
+            for first in range(0, own, BITS):
+                words.append(_Word(k, first * self.threads + k.thread, self.threads, min(BITS, own - first)))
+                words[-1].fill(offered)
+        are_left = [k.variable(offered(box.number)) for box in held]
 
         found = k.variable(k.value(0))
-        for turn in k.range(most_chosen(op.limit, room)):
-            with k.when(found.get().equals(turn) & (turn < op.limit)):
-                ((_, winner),) = combine_states(k, [[x.get() for x in best]], _better, self.threads)
-                with k.when(winner < NONE):
-                    chosen = k.cast(winner, Type.INDEX)
-                    task.outputs[0].slot(k, task.shape, (row, turn), k.thread.equals(0)).write(winner)
-                    found.set(turn + 1)
-                    corners, label = described(chosen)
-                    k.evaluate([*corners, label])
-                    best[0].set(-math.inf)
-                    best[1].set(NONE)
-                    for word in words:
-                        for number, bit_of_it in word.each_left():
-                            others, other_label = described(number)
-                            score = scores.at(k, scores.shape, (row, number))
-                            k.start_loads([*others, other_label, score])
-                            is_close = op.rules_out(overlap(m, corners, others), most_overlap)
-                            is_out = number.equals(chosen) | (is_close & label.equals(other_label))
-                            word.bits.set(word.bits.get() ^ k.select(is_out, bit_of_it, 0))
-                            word.count.add(-k.cast(is_out, Type.I32))
-                            offer(score, number, ~is_out)
-                k.barrier()
+        for turn in _while_found(k, found, most_chosen(op.limit, room), op.limit):
+            ((_, winner),) = combine_states(k, [[x.get() for x in best]], _better, self.threads)
+            with k.when(winner < NONE):
+                task.outputs[0].slot(k, task.shape, (row, turn), k.thread.equals(0)).write(winner)
+                found.set(turn + 1)
+                chosen = described(k.cast(winner, Type.INDEX))
+                k.evaluate([*chosen.corners, chosen.label])
+                best[0].set(-math.inf)
+                best[1].set(NONE)
+                for box, is_left in zip(held, are_left, strict=True):
+                    is_left.set(stays(box, chosen, is_left.get()))
+                for word in words:
+                    for number, bit in word.each_left():
+                        k.start_loads((box := described(number)).values)
+                        k.evaluate(box.values)
+                        word.drop(bit, ~stays(box, chosen, k.value(True)))
+            k.barrier()
 
         for turn in k.range(ceil_div(op.limit, self.threads)):
             place = turn * self.threads + k.thread
             is_empty = (place >= found.get()) & (place < op.limit)
             task.outputs[0].slot(k, task.shape, (row, place), is_empty).write(k.constant(-1, Type.I32))
         return [k]
+
+
+class _Box(NamedTuple):
+    number: Expr
+    corners: list[Expr]
+    label: Expr
+    score: Expr
+
+    @property
+    def values(self) -> list[Expr]:
+        return [*self.corners, self.label, self.score]
+
+
+def _while_found(k: Builder, found: Variable, most: int, limit: int) -> Iterator[Expr]:
+    """A loop on the device over the rounds, for as long as each has found a box."""
+    for block in k.range(ceil_div(most, TURNS)):
+        with k.when(found.get().equals(block * TURNS)):
+            for step in k.range(min(most, TURNS)):
+                turn = block * TURNS + step
+                with k.when(found.get().equals(turn) & (turn < most) & (turn < limit)):
+                    yield turn
 
 
 class _Word:
@@ -132,6 +168,19 @@ class _Word:
         self._k, self.first, self._step, self.length = k, first, step, length
         self.bits: Variable = k.variable(k.constant(0, Type.U32))
         self.count: Variable = k.variable(k.constant(0, Type.I32))
+
+    def fill(self, passes: Callable[[Expr], Expr]) -> None:
+        k = self._k
+        bit = k.variable(k.constant(1, Type.U32))
+        for place in k.range(self.length, unroll=8):
+            is_left = passes(self.first + place * self._step)
+            self.bits.set(self.bits.get() | k.select(is_left, bit.get(), 0))
+            self.count.add(k.cast(is_left, Type.I32))
+            bit.set(bit.get() << 1)
+
+    def drop(self, bit: Expr, is_out: Expr) -> None:
+        self.bits.set(self.bits.get() ^ self._k.select(is_out, bit, 0))
+        self.count.add(-self._k.cast(is_out, Type.I32))
 
     def each_left(self) -> Iterator[tuple[Expr, Expr]]:
         """A loop on the device over their numbers and their bits."""
