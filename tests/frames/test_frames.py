@@ -13,6 +13,7 @@ from litefuse._support.options import Options
 from litefuse.backends.simulator import SimulatedDevice
 from litefuse.compiler.pipeline import Pipeline
 from litefuse.frames import FrameModel, wrappers
+from litefuse.frames.geometry import fit_frame
 from litefuse.images import ImageOptions
 from litefuse.ir.ops.frames import ResizeFrame
 from litefuse.lang import Capabilities
@@ -147,11 +148,12 @@ def test_the_placement_leads_back_to_the_frame():
     frame = np.zeros((300, 700, 3), np.uint8)
     frame[100:200, 280:400] = 255
     for fit in ("stretch", "crop", "pad"):
-        ((image,),), placement = with_frames(NUMPY, mirror((1, 40, 50, 3)), fit=fit).placed(frame)
+        ((image,),) = with_frames(NUMPY, mirror((1, 40, 50, 3)), fit=fit)(frame)
+        scale, offset, size = fit_frame((700, 300), (50, 40), fit, "pillow")[2][:, :2]
         weights = image[..., 0] / image[..., 0].sum()
         centre = [(weights * (x + 0.5)).sum() for x in np.indices(weights.shape)[::-1]] / np.array([50, 40])
-        np.testing.assert_allclose(centre * placement.scale + placement.offset, (340, 150), atol=0.5)
-        assert placement.frame_size == (700, 300)
+        np.testing.assert_allclose(centre * scale + offset, (340, 150), atol=0.5)
+        assert size.tolist() == [700, 300]
     (padded,) = with_frames(NUMPY, mirror(), fit="pad", fill=114)(frame)
     np.testing.assert_allclose(padded[0, [0, -1]], 114 / 255)
 
@@ -162,9 +164,9 @@ def test_without_antialiasing_it_picks_pixels_as_a_warp_does(target):
         with_frames(target, mirror(), fit="pad", range=(0, 255), resizer="mediapipe"),
         noise(24, 60),
     )
-    ((image,),), placement = model.placed(frame)
+    ((image,),) = model(frame)
     np.testing.assert_allclose(image, np.pad(frame[::3, ::3], ((2, 2), (0, 0), (0, 0))), atol=1e-3)
-    assert (placement.scale.tolist(), placement.offset.tolist()) == ([60, 36], [0, -6])
+    assert fit_frame((60, 24), (20, 12), "pad", "mediapipe")[2][:2, :2].tolist() == [[60, 36], [0, -6]]
     between = np.ceil(frame[1:-2:3, ::3] / 2 + frame[2:-1:3, ::3] / 2)[:7]
     np.testing.assert_allclose(model(frame[:21])[0][0, 3:10], between, atol=1e-3)
 
@@ -177,7 +179,7 @@ def test_only_the_rows_that_are_sampled_travel(target):
         means = frame.reshape(8, 4, 20, 4, 3)[:, 1:3, :, 1:3].mean((1, 3))
         middles = np.pad(np.floor(means + 0.5), ((2, 2), (0, 0), (0, 0)))
         np.testing.assert_allclose(model(frame)[0][0], middles, atol=1e-3)
-        assert model.entry.shapes[0] == (frame.size // 2,)
+        assert model.entry.shapes[0] == (8, 2 * 80 * 3)
     for given, wanted in [
         (frame[..., ::-1], middles[..., ::-1]),
         (frame[:, ::-1], middles[:, ::-1]),
@@ -186,6 +188,9 @@ def test_only_the_rows_that_are_sampled_travel(target):
         (model.to_device(frame), middles),
     ]:
         np.testing.assert_allclose(np.asarray(model(given)[0])[0], wanted, atol=1e-3)
+    uneven = noise(43, 80)
+    for _ in range(2):
+        np.testing.assert_array_equal(model(uneven), np.asarray(model(model.to_device(uneven))[0])[None])
     (corner,) = model(frame, regions=[(70, 26, 20, 12, 0)])
     np.testing.assert_allclose(corner[0], frame[20:, 60:], atol=1e-2)
 

@@ -116,6 +116,17 @@ def test_a_large_input_is_written_by_the_driver_whatever_its_layout(device, monk
                 np.testing.assert_array_equal(output, array * np.float32(factor))
 
 
+@on_cuda
+def test_rows_of_a_refilled_array_are_sent_from_where_they_lie(device, monkeypatch):
+    monkeypatch.setattr(staging, "WRITTEN_BYTES", 1024)
+    whole = floats(2 * SHAPE[0] - 1, SHAPE[1] + 3)
+    with loaded(DOUBLE, device) as model:
+        for view in [whole[::2, 3:]] * (SIGHTINGS + 3) + [whole[::-2, 3:], whole[::2, :2:-1]]:
+            whole += 1
+            np.testing.assert_array_equal(model(view)[0], view * 2)
+        assert pins(model) == 1
+
+
 def test_outputs_and_views_of_them_are_kept_beyond_the_pool(device):
     keepers = [lambda x: x, lambda x: x[1:].T, memoryview, np.from_dlpack]
     with loaded(DOUBLE, device) as model:

@@ -181,6 +181,7 @@ class Driver:
             "cuGraphExecDestroy": partial(self._destroy, "executable"),
             "cuMemcpyAsync": self._copy,
             "cuMemcpyHtoDAsync": self._upload,
+            "cuMemcpy2DAsync": self._upload_rows,
             "cuMemcpyDtoHAsync": self._download,
         }
 
@@ -262,6 +263,11 @@ class Driver:
             return self._copy(target, source, nbytes, stream)
         taken = _bytes_at(source, nbytes).copy()
         return self._work(stream).add(lambda: np.copyto(self._from(target, nbytes), taken))
+
+    def _upload_rows(self, copy, stream):
+        for row in range(copy.Height):
+            target, source = int(copy.dstDevice) + row * copy.dstPitch, copy.srcHost + row * copy.srcPitch
+            self._upload(target, source, copy.WidthInBytes, stream)
 
     def _download(self, target, source, nbytes, stream):
         self._work(stream).add(lambda: np.copyto(_bytes_at(target, nbytes), self._from(source, nbytes)))

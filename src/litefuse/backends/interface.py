@@ -118,6 +118,11 @@ class Queue(ABC):
         self.submit(recording)
         self.wait()
 
+    def run_on(self, target: Binding, source: Array, recording: Any) -> None:
+        """Write an array, which may have any layout, and run."""
+        self.write(target, source if source.flags.c_contiguous else source.copy())
+        self.run(recording)
+
     def follow(self, other: Queue) -> None:
         """What it is given next comes after all that the other has now."""
         other.wait()
@@ -148,7 +153,7 @@ class Device(ABC):
     overlaps_copies = False
     """Whether a copy is cheap to submit by itself, and runs while the host or the kernels go on."""
     pipelines_writes = False
-    """Whether `Queue.write` sends a large array's first bytes while it still stages the rest."""
+    """Whether `Queue.run_on` sends a large array's first bytes while it still stages the rest."""
 
     @abstractmethod
     def allocate(self, nbytes: int, on_host: bool = False) -> Buffer:

@@ -1,6 +1,5 @@
 """Models that take frames of any size, and make their inputs from them on the device."""
 
-from litefuse.frames.geometry import Placement
 from litefuse.frames.model import FrameModel
 
-__all__ = ["FrameModel", "Placement"]
+__all__ = ["FrameModel"]

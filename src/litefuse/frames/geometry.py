@@ -18,14 +18,6 @@ FARTHEST = 1 << 24
 """In pixels. Beyond it a float32 can't tell one from the next."""
 
 
-class Placement(NamedTuple):
-    """A point (x, y) from 0 to 1 of the model's input is at `point * scale + offset` in the frame."""
-
-    frame_size: Size
-    scale: Array
-    offset: Array
-
-
 class _Axis(NamedTuple):
     """The image's pixels from `first` up to `end` show the frame, with a tent around each one's centre."""
 
@@ -37,17 +29,15 @@ class _Axis(NamedTuple):
     radius: float
 
 
-def fit_frame(frame_size: Size, size: Size, fit: str, resizer: Resizer) -> tuple[Filter, Filter, Placement]:
-    """The filters across and down, and what they mean."""
+def fit_frame(frame_size: Size, size: Size, fit: str, resizer: Resizer) -> tuple[Filter, Filter, Array]:
+    """The filters across and down, and the numbers for `wrappers.PLACEMENT`."""
     if resizer == "mediapipe":
         axes, corner = _warped(frame_size, size, fit)
     else:
         axes, corner = _resized(frame_size, size, fit, antialiases=resizer == "pillow")
-    scale = np.array([axis.scale * side for axis, side in zip(axes, size, strict=True)], np.float32)
-    offset = np.array(corner, np.float32)
-    scale.flags.writeable = offset.flags.writeable = False  # calls share them
+    scale = [axis.scale * side for axis, side in zip(axes, size, strict=True)]
     across, down = map(_filter, axes, frame_size, size)
-    return across, down, Placement(frame_size, scale, offset)
+    return across, down, np.array([[*scale, 1], [*corner, 0], [*frame_size, 0]], np.float32)
 
 
 def _resized(frame_size: Size, size: Size, fit: str, antialiases: bool) -> tuple[list[_Axis], list[float]]:

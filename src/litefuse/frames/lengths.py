@@ -1,5 +1,6 @@
 """One baked plan serves frames of every size. No kernel knows their lengths, so only the arena changes."""
 
+import math
 import weakref
 from dataclasses import replace
 
@@ -75,7 +76,7 @@ class FrameCompiler(ModuleCompiler):
 
 def _with_shape(plan: Plan, frame: Region, shape: Shape, buffer_bytes: int) -> Plan:
     """All that lies after the input moves, and by whole buffers if the arena takes several."""
-    length = shape[0] * frame.dtype.itemsize
+    length = math.prod(shape) * frame.dtype.itemsize
     if frame.offset % buffer_bytes + length > buffer_bytes:
         raise InputError(f"the frame takes {length:,} bytes, and the device allows {buffer_bytes:,}")
     regions = [*plan.inputs, *plan.outputs, *(x for launch in plan.launches for x in launch.bindings)]

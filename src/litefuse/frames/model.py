@@ -13,7 +13,7 @@ from litefuse._support.options import Options
 from litefuse.backends import Device
 from litefuse.backends.errors import out_of_host_memory
 from litefuse.errors import InputError, ModelError
-from litefuse.frames.geometry import Placement, Resizer, region_rows
+from litefuse.frames.geometry import Resizer, region_rows
 from litefuse.frames.lengths import FrameCompiler
 from litefuse.frames.pixels import check_frame, flattened
 from litefuse.frames.resizing import Resizing
@@ -30,6 +30,7 @@ from litefuse.runtime.entry import Entry
 from litefuse.runtime.session import Session
 
 ORDERS = ("rgb", "bgr")
+BYTE = np.dtype(np.uint8)
 
 
 class FrameModel(Model):
@@ -49,13 +50,15 @@ class FrameModel(Model):
         fill: float = 0,
         resizer: Resizer = "pillow",
     ) -> None:
-        """A `head` replaces the outputs. `fill` is the grey of padding and of what lies beyond a frame."""
+        """A `head` replaces the outputs, and takes `PLACEMENT`. `fill` is the grey beyond a frame."""
         if not isinstance(order, str) or order.lower() not in ORDERS:
             raise InputError(f"frame_order must be 'rgb' or 'bgr', not {order!r}")
         assert 0 <= fill <= WHITE
         self._options, self._is_bgr, self._head, self._fill = image, order.lower() == "bgr", head, float(fill)
         self._resizer = resizer
         self._resizing: Resizing | None = None
+        self._repeated: tuple[Shape, tuple[Shape, ...], list[Any]] | None = None
+        """If the last call had only a dense array: its shape, the entry's, and the inputs after it."""
         self._takes_batches: bool | None = None
         super().__init__(source, device, options, signature)
 
@@ -122,44 +125,47 @@ class FrameModel(Model):
 
     def __call__(self, /, *inputs: Any, regions: Any = None, **named: Any) -> tuple[Any, ...]:
         """The frame stands for the image input. With regions, each output has a row for each."""
-        return self._called(inputs, named, regions)[0]
-
-    def placed(self, frame: Any) -> tuple[tuple[Array, ...], Placement]:
-        """The outputs on the host, and where the frame went in the model's input."""
-        outputs, placement = self._called((frame,), {}, None)
-        return tuple(map(fetched, outputs)), placement
-
-    def close(self) -> None:
-        super().close()
-        self._resizing = None
-
-    def _called(
-        self, inputs: Sequence[Any], named: dict[str, Any], regions: Any
-    ) -> tuple[tuple[Tensor, ...], Placement]:
-        wanted, position = self._wanted, self._position
-        given = self._in_order(inputs, named) if named or len(inputs) != len(wanted) else inputs
         with self.session.lock:
-            self.session.require_open()
             try:
-                frame = self._frame(given[position])
-                others = [self._input(x, wanted[n]) for n, x in enumerate(given) if n != position]
-                vector, layout = flattened(
-                    frame, self._is_bgr and not isinstance(given[position], Image.Image)
-                )
-                resizing = self._resizing
-                if not (resizing and resizing.suits(vector, layout)):
-                    geometry = self._size, self.reader.options.fit, self._resizer
-                    resizing = self._resizing = Resizing(vector, layout, *geometry, self.session.to_device)
-                if regions is None:
-                    outputs = self._run(self._whole, [*resizing.inputs(vector), *others])
-                else:
-                    rows = region_rows(regions, self._size)
-                    outputs = self._on_regions(vector, resizing.whole_layout, rows, others)
+                # The usual call skips all else. After a frame's copy no code is cached, and each line counts.
+                if (last := self._repeated) and len(inputs) == 1 and regions is None and not named:
+                    (frame,), entry, resizing = inputs, self._whole, self._resizing
+                    if _is_dense(frame) and frame.shape == last[0] and entry.shapes == last[1] and resizing:
+                        return tuple(entry.run([resizing.picked(frame.reshape(1, -1)), *last[2]]))
+                return tuple(self._called(inputs, named, regions))
             except ShapeError as error:
                 raise InputError(f"the model can't take these inputs: {error}") from None
             except MemoryError as error:
                 raise out_of_host_memory(error) from None
-        return tuple(outputs), resizing.placement
+
+    def on_host(self, frame: Any) -> tuple[Array, ...]:
+        """The outputs, even for a frame on the device."""
+        return tuple(map(fetched, self(frame)))
+
+    def close(self) -> None:
+        super().close()
+        self._resizing = self._repeated = None
+
+    def _called(self, inputs: Sequence[Any], named: dict[str, Any], regions: Any) -> Sequence[Tensor]:
+        wanted, position, self._repeated = self._wanted, self._position, None
+        given = self._in_order(inputs, named) if named or len(inputs) != len(wanted) else inputs
+        self.session.require_open()
+        frame = self._frame(given[position])
+        others = [self._input(x, wanted[n]) for n, x in enumerate(given) if n != position]
+        row, layout = flattened(frame, self._is_bgr and not isinstance(given[position], Image.Image))
+        resizing = self._resizing
+        if not (resizing and resizing.suits(row, layout)):
+            geometry = self._size, self.reader.options.fit, self._resizer
+            resizing = self._resizing = Resizing(row, layout, *geometry, self.session.to_device)
+        if self._head:
+            others.append(resizing.placement)
+        if regions is not None:
+            return self._on_regions(row, resizing.whole_layout, region_rows(regions, self._size), others)
+        others = [resizing.layout, resizing.filters, *others]
+        outputs = self._run(self._whole, [resizing.picked(row), *others])
+        if len(given) == 1 and _is_dense(given[0]) and self._whole.shapes:
+            self._repeated = frame.shape, self._whole.shapes, others
+        return outputs
 
     def _frame(self, value: Any) -> Tensor:
         frame: Tensor
@@ -226,6 +232,10 @@ class FrameModel(Model):
                 self._takes_batches = self._takes_batches or False
                 return False
         return bool(self._takes_batches)
+
+
+def _is_dense(frame: Any) -> bool:
+    return type(frame) is np.ndarray and frame.dtype is BYTE and frame.flags.c_contiguous
 
 
 def _image_position(inputs: Sequence[TensorInfo]) -> int:

@@ -1,4 +1,4 @@
-"""A caller's frame as a vector of bytes and their layout, with no copy if it can be helped."""
+"""A caller's frame as one row of bytes and their layout, with no copy if it can be helped."""
 
 import math
 
@@ -34,15 +34,15 @@ def check_frame(frame: Tensor, size: Size) -> None:
 
 
 def flattened(frame: Tensor, is_bgr: bool) -> tuple[Tensor, Layout]:
-    """A vector on the device shares the frame's memory, and is valid only while that lives."""
+    """A row on the device shares the frame's memory, and is valid only while that lives."""
     height, width, _ = frame.shape
     vector: Tensor
     start, steps = 0, [3 * width, 3, 1]
     if isinstance(frame, DeviceArray):
-        vector = DeviceArray(frame.device, frame.binding, (frame.size,), frame.dtype, None)
+        vector = DeviceArray(frame.device, frame.binding, (1, frame.size), frame.dtype, None)
         vector.faults = frame.faults
     elif frame.flags.c_contiguous:
-        vector = frame.reshape(-1)
+        vector = frame.reshape(1, -1)
     else:
         vector, start, steps = _strided(frame)
     if is_bgr:
@@ -58,10 +58,10 @@ def _strided(frame: Array) -> tuple[Array, int, list[int]]:
     stored = forward.transpose(order)
     span = 1 + sum((size - 1) * stride for size, stride in zip(stored.shape, stored.strides, strict=True))
     if stored.flags.c_contiguous or span > (1 + MOST_GAPS) * frame.size:
-        vector = np.ascontiguousarray(stored).reshape(-1)
+        vector = np.ascontiguousarray(stored).reshape(1, -1)
         strides = [math.prod(stored.shape[order.index(axis) + 1 :]) for axis in range(3)]
     else:
-        vector = as_strided(stored, (span,), (1,), writeable=False)
+        vector = as_strided(stored, (1, span), (span, 1), writeable=False)
         strides = [stride * (size > 1) for size, stride in zip(frame.shape, forward.strides, strict=True)]
     start = sum((frame.shape[axis] - 1) * strides[axis] for axis in range(3) if flips[axis])
     return vector, start, [-stride if flip else stride for stride, flip in zip(strides, flips, strict=True)]

@@ -18,12 +18,17 @@ from litefuse.ir.questions import AskingGraph
 from litefuse.ir.repeating import repeated
 from litefuse.ir.wrapping import Plain, Wrapper
 
-PLACEHOLDER = (256,)
+PLACEHOLDER = (1, 256)
 """The shape of the frame that plans are made for. It holds any layout that tuning draws."""
 PLACEHOLDER_TAPS = 16
 """Those of the table of filters that plans are made for, likewise."""
 OWN_INPUTS = 3
 """The frame, its layout and the geometry of `Sampling`. The model's other inputs follow."""
+PLACEMENT = Plain("placement", (3, 3), FLOAT)
+"""A head's last input: a scale, an offset, and the frame's size. Each is for x, y and what stays as it is.
+
+A point from 0 to 1 of the model's input is at `point * scale + offset` in the frame.
+"""
 
 _WHOLE = Elementwise("round", lambda m, level: m.call("floor", level + 0.5))
 

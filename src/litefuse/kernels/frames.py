@@ -154,7 +154,9 @@ def _frame(k: Builder, task: Task) -> tuple[Layout, Callable[[Expr, Operand], Se
     k.evaluate(layout)
 
     def planes_at(red: Expr, where: Operand) -> Sequence[Expr]:
-        colours = [frame.at(k, frame.shape, (red + n * layout.channel_step,), where) for n in range(3)]
+        colours = [
+            frame.at(k, (math.prod(frame.shape),), (red + n * layout.channel_step,), where) for n in range(3)
+        ]
         k.start_loads(colours)
         return op.planes(colours)
 

@@ -18,6 +18,8 @@ FEWEST_BYTES = 32 << 10
 """A smaller array is copied in less time than it takes to point the device at it."""
 SIGHTINGS = 4
 """Pinning and unpinning cost as much as several copies, so an array must have come so often."""
+LEAST_SHARE = 0.25
+"""Of an array, for a view with gaps to count. The driver then sends its rows with no copy on the host."""
 WATCHED_ARRAYS = 64
 IGNORED_ARRAYS = 64
 """After an array that was dropped too soon to be pinned. Watching a program's temporaries only costs."""
@@ -55,14 +57,14 @@ class InputPins:
             elif type(owner) is np.ndarray:
                 self._notice(owner)
             return None
-        # A dense view of all of its owner's bytes starts where those do.
-        if array.nbytes != watched.nbytes or not array.flags.c_contiguous:
+        is_dense = array.flags.c_contiguous  # such a view of all of its owner's bytes starts where those do
+        if array.nbytes < (1 if is_dense else LEAST_SHARE) * watched.nbytes:
             return None
         if watched.sightings < SIGHTINGS:
             watched.sightings += 1
             if watched.sightings == SIGHTINGS:
-                watched.binding = self._pin(array)
-        return watched.binding
+                watched.binding = self._pin(owner)
+        return watched.binding if is_dense else None
 
     def _notice(self, owner: Array) -> None:
         """NumPy won't resize an array that is watched, so one that comes once at each size is left alone."""

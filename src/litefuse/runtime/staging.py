@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from litefuse._support.numeric import Array, round_up
 from litefuse.backends.interface import ALIGNMENT, Binding, Command, Copy, Queue
-from litefuse.runtime.arena import Arena, write
+from litefuse.runtime.arena import Arena
 from litefuse.runtime.commands import Commands
 from litefuse.runtime.pinned import FEWEST_BYTES, InputPins, OutputPool
 from litefuse.runtime.plan import Region
 
-WRITTEN_BYTES = 2 << 20
-"""An input of this size goes through the queue's `write`, where that overlaps staging with the transfer."""
+WRITTEN_BYTES = 1 << 20
+"""An input of this size goes through the queue's `run_on`, where that overlaps staging with the transfer."""
 MOST_IN_PLACE = 4
 """Each input that is read in place takes a copy of its own."""
 
@@ -59,7 +59,7 @@ class Staging:
         self._large = sorted(large) if pins and device.overlaps_copies and len(large) <= MOST_IN_PLACE else []
         self._in_place: Commands | None = None
         written = [n for n in large[:1] if device.pipelines_writes and plan.inputs[n].nbytes >= WRITTEN_BYTES]
-        self._written = [(n, arena.locate(plan.inputs[n])) for n in written]
+        self._written = next(((n, arena.locate(plan.inputs[n])) for n in written), None)
         # The inputs that pass through the mirror: with the large ones read in place, and without.
         self._small = [(n, view) for n, view in enumerate(views) if n not in self._large]
         self._mirrored = [(n, view) for n, view in enumerate(views) if n not in written]
@@ -101,16 +101,17 @@ class Staging:
                 ports.append(source)
         if count < len(ports) == count + len(self._large):
             commands = self._in_place = self._in_place or self._record_in_place(states)
-            copied = self._small
+            copied, written = self._small, None
         else:
-            commands, copied = self._staged, self._mirrored
+            commands, copied, written = self._staged, self._mirrored, self._written
             del ports[count:]
-            for number, target in self._written:
-                write(queue, target, inputs[number])
         commands.bind(ports)
         for number, view in copied:
             view[...] = inputs[number]
-        queue.run(commands.recording)
+        if written:
+            queue.run_on(written[1], inputs[written[0]], commands.recording)
+        else:
+            queue.run(commands.recording)
         outputs = []
         for make in block.lenders if block else self._copiers:
             outputs.append(make())

@@ -50,4 +50,4 @@ class Classifier(Task):
         self.labels, self.threshold = self._ranking.labels, self._ranking.threshold
 
     def __call__(self, frame: Any) -> list[Category]:
-        return self._ranking(self.model.placed(frame)[0])
+        return self._ranking(self.model.on_host(frame))

@@ -80,20 +80,17 @@ class Detector(Task):
         )
 
     def __call__(self, frame: Any) -> Detections:
-        (rows,), placement = self.model.placed(frame)
+        (rows,) = self.model.on_host(frame)
         count, (keypoints, values) = np.count_nonzero(rows[:, SCORE]), self._head.keypoints
-        rows, scale, offset = rows[:count], placement.scale, placement.offset
-        corners = rows[:, :4].reshape(count, 2, 2) * scale + offset
-        if self._head.clips:
-            corners = np.minimum(np.maximum(corners, 0), np.array(placement.frame_size, np.float32))
+        rows = rows[:count]
         points = rows[:, FIRST_KEYPOINT:].reshape(count, keypoints, values)
         classes = rows[:, CLASS].astype(np.int32)
         labels, known = self.labels, range(len(self.labels))
         return Detections(
-            corners.reshape(count, 4),
+            rows[:, :4].copy(),
             rows[:, SCORE].copy(),
             classes,
             [labels[number] if number in known else str(number) for number in classes.tolist()],
-            points[..., :2] * scale + offset,
+            points[..., :2].copy(),
             points[..., 2].copy() if values > 2 else None,
         )

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 DEFAULT_STREAM, NO_STREAM = 1, -1
 """As DLPack numbers them."""
+MOST_PITCH = 1 << 31
+_HOST, _DEVICE = cu.CUmemorytype.CU_MEMORYTYPE_HOST, cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
 
 
 def on_drop(owner: object, context: Any, *calls: Any) -> weakref.finalize[..., Any]:
@@ -63,9 +65,14 @@ class Stream(Queue):
         finally:
             leave(mode)
 
-    def run(self, recording: Graph) -> None:
+    def run_on(self, target: Binding, source: Array, recording: Graph) -> None:
+        self.run(recording, (address_of(target), source))
+
+    def run(self, recording: Graph, upload: tuple[int, Array] | None = None) -> None:
         mode = enter(self.context)
         try:
+            if upload:
+                self._upload(*upload)
             recording.launch(self.handle)
             if (result := cu.cuStreamSynchronize(self.handle))[0]:
                 check(result)
@@ -74,6 +81,23 @@ class Stream(Queue):
             raise
         finally:
             leave(mode)
+
+    def _upload(self, address: int, source: Array) -> None:
+        """The driver reads a pinned array later. Rows with gaps between them need no copy of ours."""
+        if source.flags.c_contiguous:
+            check(cu.cuMemcpyHtoDAsync(address, source.ctypes.data, source.nbytes, self.handle))
+        elif (
+            source.ndim == 2
+            and (row := source[0]).flags.c_contiguous
+            and row.nbytes < source.strides[0] < MOST_PITCH
+        ):
+            copy = cu.CUDA_MEMCPY2D()
+            copy.srcMemoryType, copy.srcHost, copy.srcPitch = _HOST, row.ctypes.data, source.strides[0]
+            copy.dstMemoryType, copy.dstDevice, copy.dstPitch = _DEVICE, address, row.nbytes
+            copy.WidthInBytes, copy.Height = row.nbytes, len(source)
+            check(cu.cuMemcpy2DAsync(copy, self.handle))
+        else:
+            self._upload(address, source.copy())
 
     def wait(self) -> None:
         with entered(self.context):

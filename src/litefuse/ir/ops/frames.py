@@ -1,6 +1,6 @@
 """Takes a model's image from a frame of any size.
 
-The frame is a vector of bytes, whose length nothing may depend on. Its size and its strides are data.
+The frame is bytes, whose shape nothing may depend on. Its size and its strides are data.
 """
 
 from collections.abc import Sequence
@@ -111,7 +111,7 @@ class ResizeFrame(Sampling):
 def _pixels(frame: Array, numbers: Array) -> Array:
     layout = Layout(*numbers.tolist())
     steps = layout.row_step, layout.pixel_step, layout.channel_step
-    return np.ndarray((layout.height, layout.width, 3), np.uint8, frame.data, layout.start, steps)
+    return np.ndarray((layout.height, layout.width, 3), np.uint8, frame.ravel().data, layout.start, steps)
 
 
 def _filtered(levels: Array, each: Filter) -> Array:
@@ -177,7 +177,9 @@ class CropFrame(Sampling):
         return Footprint(m, region, u, v, layout)
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        return [np.stack([self._crop(inputs[0], Layout(*inputs[1].tolist()), row) for row in inputs[2]])]
+        return [
+            np.stack([self._crop(inputs[0].ravel(), Layout(*inputs[1].tolist()), row) for row in inputs[2]])
+        ]
 
     def _crop(self, frame: Array, layout: Layout, region: Array) -> Array:
         def planes(x: Array, y: Array) -> Array:

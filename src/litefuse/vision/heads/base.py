@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from litefuse.frames.geometry import Resizer
+from litefuse.frames.wrappers import PLACEMENT
 from litefuse.images import ImageOptions
 from litefuse.ir import Declaration, Graph, Value, compose, detecting
 from litefuse.ir.detecting import apply_in_full
@@ -23,6 +24,7 @@ SCORE, CLASS, FIRST_KEYPOINT = 4, 5, 6
 FLOAT = np.dtype(np.float32)
 
 _AFFINE = Elementwise("affine", lambda m, x, factor, term: x * factor + term)
+_WITHIN = Elementwise("within", lambda m, x, size: m.clip(x, 0.0, size))
 
 
 class Candidates(NamedTuple):
@@ -71,13 +73,22 @@ class Head(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Detecting(Wrapper):
-    """Gives one table, so that one copy brings it back. The rows after the last object have the score 0."""
+    """Gives one table in the frame's pixels, so that one copy brings it back.
+
+    The rows after the last object have the score 0.
+    """
 
     head: Head
     quantization: tuple[tuple[float, int], ...]
     threshold: float
     overlap: float
     limit: int
+
+    def inputs(self, own: Sequence[Declaration]) -> Sequence[Declaration]:
+        return [*own, PLACEMENT]
+
+    def before(self, graph: AskingGraph, inputs: list[Value]) -> Sequence[Value]:
+        return inputs[:-1]
 
     def outputs(self, own: Sequence[Declaration]) -> Sequence[Declaration]:
         count, values = self.head.keypoints
@@ -103,7 +114,19 @@ class Detecting(Wrapper):
         else:
             found = list(map(chosen, positions))
         kinds = apply_in_full(graph, cast_to(FLOAT), chosen(classes))
-        return [apply_in_full(graph, Concat(1), found[0], chosen(scores), kinds, *found[1:])]
+        box = _in_frame(graph, found[0], 2, inputs[-1], self.head.clips)
+        points = [_in_frame(graph, x, self.head.keypoints[1], inputs[-1], False) for x in found[1:]]
+        return [apply_in_full(graph, Concat(1), box, chosen(scores), kinds, *points)]
+
+
+def _in_frame(graph: Graph, rows: Value, values: int, placement: Value, clips: bool) -> Value:
+    """Each row is points of so many numbers."""
+    detecting.in_full(placement)
+    scale, offset, size = (compose.crop(graph, placement, (n, 0), (1, values)) for n in range(3))
+    points = affine(graph, compose.reshape(graph, rows, (rows.size // values, values)), scale, offset)
+    return compose.reshape(
+        graph, apply_in_full(graph, _WITHIN, points, size) if clips else points, rows.shape
+    )
 
 
 def _real(graph: Graph, x: Value, scale: float, zero_point: int) -> Value:
