@@ -32,7 +32,7 @@ class Resizing:
         is_thin, rows = layout.height > THIN * layout.width, _read_by(down)
         is_on_host = self._kind is not DeviceArray
         is_dense = layout.row_step == 3 * layout.width and frame.size == layout.height * layout.row_step
-        self.picked: Callable[[Any], Tensor] = lambda frame: frame
+        self.picked: Callable[[Any], Any] = lambda frame: frame
         """What the device needs of such a frame. It holds until the next call."""
         if is_on_host and is_dense and 0 < len(rows) <= MOST_PICKED * layout.height:
             self.picked = _picker(rows, layout.row_step)
