@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div, power_of_two_from
-from litefuse.ir.ops.detection import Suppress, overlap, overlap_parts
+from litefuse.ir.ops.detection import Suppress, overlap
 from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import Candidate, Task, insist
-from litefuse.kernels.teams import State, combine_states, pairwise
+from litefuse.kernels.teams import State, combine_states
 from litefuse.kernels.views import KernelMath
 from litefuse.lang import Builder, Capabilities, Expr, Operand, Type, scalars
 from litefuse.lang.builder import Variable
@@ -25,8 +24,6 @@ MOST_HELD = 12
 """If a thread has no more boxes than this, they stay in its registers."""
 TURNS = 16
 """So many rounds are skipped at a time, once no box is left."""
-MARGIN, TINY = 1e-5, 1e-30
-"""Well beyond the roundings of an overlap: as a share of the union, and where that underflows."""
 USUAL_THREADS = 256
 """More would make each round's search across the group longer than they shorten the rest."""
 NONE = INT_MAX
@@ -94,29 +91,18 @@ class GreedySuppression(Candidate):
             offer(score, number, passes)
             return passes
 
-        def sweep(own: Sequence[_Box], are_left: Sequence[Expr], chosen: _Box) -> list[Expr]:
-            """Which stay. A division is slow, and needed only for an overlap very near the threshold."""
-            stay, doubts = list[Variable](), list[Expr]()
-            for box, is_left in zip(own, are_left, strict=True):
-                shared, union, have_area = overlap_parts(m, chosen.corners, box.corners)
-                excess, is_other = shared - most_overlap * union, is_left & ~box.number.equals(chosen.number)
-                is_rival = is_other & box.label.equals(chosen.label)
-                is_clear = have_area & (k.call("abs", excess) > MARGIN * union + TINY)
-                stay.append(k.variable(is_other & ~(is_rival & is_clear & (excess > 0.0))))
-                doubts.append(is_rival & ~is_clear)
-            with k.when(pairwise(operator.or_, doubts)):
-                for box, variable, doubt in zip(own, stay, doubts, strict=True):
-                    is_out = op.rules_out(overlap(m, chosen.corners, box.corners), most_overlap)
-                    variable.set(variable.get() & ~(doubt & is_out))
-            return [x.get() for x in stay]
-
-        def best_of(own: Sequence[_Box], are_left: Sequence[Expr]) -> None:
-            states: list[State] = [
-                [k.select(left, box.score, -math.inf), k.select(left, k.cast(box.number, Type.I32), NONE)]
-                for box, left in zip(own, are_left, strict=True)
-            ]
-            for variable, value in zip(best, pairwise(_better, states), strict=True):
-                variable.set(value)
+        def stays(box: _Box, chosen: _Box) -> Expr:
+            """It is offered if so."""
+            is_apart = k.value(False)
+            for i in range(2):
+                a, b = chosen.corners, box.corners
+                is_apart |= k.min(a[i + 2], b[i + 2]) <= k.max(a[i], b[i])
+            is_near = box.label.equals(chosen.label) & (~is_apart | op.rules_out(k.value(0.0), most_overlap))
+            result = k.variable(~box.number.equals(chosen.number))
+            with k.when(result.get() & is_near):  # the division is slow, and few boxes need it
+                result.set(~op.rules_out(overlap(m, chosen.corners, box.corners), most_overlap))
+            offer(box.score, box.number, left := result.get())
+            return left
 
         own, held, words = ceil_div(room, self.threads), list[_Box](), list[_Word]()
         if own <= MOST_HELD and task.capabilities.is_gpu:
@@ -139,17 +125,14 @@ class GreedySuppression(Candidate):
                 k.evaluate([*chosen.corners, chosen.label])
                 best[0].set(-math.inf)
                 best[1].set(NONE)
-                if held:
-                    best_of(held, left := sweep(held, [x.get() for x in are_left], chosen))
-                    for variable, value in zip(are_left, left, strict=True):
-                        variable.set(value)
+                for box, is_left in zip(held, are_left, strict=True):
+                    with k.when(is_left.get()):
+                        is_left.set(stays(box, chosen))
                 for word in words:
                     for number, bit in word.each_left():
                         k.start_loads((box := described(number)).values)
                         k.evaluate(box.values)
-                        (stays,) = sweep([box], [k.value(True)], chosen)
-                        word.drop(bit, ~stays)
-                        offer(box.score, number, stays)
+                        word.drop(bit, ~stays(box, chosen))
             k.barrier()
 
         for turn in k.range(ceil_div(op.limit, self.threads)):

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from litefuse._support.numeric import Array
 from litefuse.frontend import ModelFile, ModelSource, read_model
 from litefuse.vision.ends import Ends
 from litefuse.vision.heads import find_head
-from litefuse.vision.heads.base import CLASS, FIRST_KEYPOINT, SCORE, Detecting
+from litefuse.vision.heads.base import FLOAT, Detecting
 from litefuse.vision.labels import LabelList, LabelSource
 from litefuse.vision.task import Task, checked_count, checked_number, image_options, open_model
 
@@ -80,16 +78,18 @@ class Detector(Task):
         )
 
     def __call__(self, frame: Any) -> Detections:
-        (rows,) = self.model.on_host(frame)
-        count, (keypoints, values) = np.count_nonzero(rows[:, SCORE]), self._head.keypoints
-        rows = rows[:count]
-        points = rows[:, FIRST_KEYPOINT:].reshape(count, keypoints, values)
-        classes = rows[:, CLASS].astype(np.int32)
-        labels, known = self.labels, range(len(self.labels))
+        (integers,), (keypoints, values) = self.model.on_host(frame), self._head.keypoints
+        count, limit, floats = (
+            integers.item(0),
+            len(integers) // (6 + keypoints * values),
+            integers.view(FLOAT),
+        )
+        classes, labels, known = integers[1 : 1 + count], self.labels, range(len(self.labels))
+        points = floats[1 + 6 * limit :].reshape(limit, keypoints, values)[:count]
         return Detections(
-            rows[:, :4].copy(),
-            rows[:, SCORE].copy(),
-            classes,
+            floats[1 + 2 * limit : 1 + 2 * limit + 4 * count].reshape(count, 4).copy(),
+            floats[1 + limit : 1 + limit + count].copy(),
+            classes.copy(),
             [labels[number] if number in known else str(number) for number in classes.tolist()],
             points[..., :2].copy(),
             points[..., 2].copy() if values > 2 else None,

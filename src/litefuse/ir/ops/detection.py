@@ -18,16 +18,10 @@ FLOAT, INT = np.dtype(np.float32), np.dtype(np.int32)
 
 def overlap(m: Math, a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
     """The intersection over the union of two boxes: 0 if one has no area."""
-    shared, union, have_area = overlap_parts(m, a, b)
-    return m.where(have_area, shared / union, 0.0)
-
-
-def overlap_parts(m: Math, a: Sequence[Scalar], b: Sequence[Scalar]) -> tuple[Scalar, Scalar, Scalar]:
-    """The intersection, the union, and whether both boxes have an area."""
     height, width = (m.max(m.min(a[i + 2], b[i + 2]) - m.max(a[i], b[i]), 0.0) for i in range(2))
     shared = rounded(m, height * width)
     area, other_area = (rounded(m, (x[2] - x[0]) * (x[3] - x[1])) for x in (a, b))
-    return shared, area + other_area - shared, ~((area <= 0) | (other_area <= 0))
+    return m.where((area <= 0) | (other_area <= 0), 0.0, shared / (area + other_area - shared))
 
 
 @dataclass(frozen=True)

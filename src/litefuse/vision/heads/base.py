@@ -19,11 +19,10 @@ from litefuse.ir.questions import AskingGraph
 from litefuse.ir.wrapping import Plain, Wrapper
 from litefuse.vision.ends import Ends
 
-SCORE, CLASS, FIRST_KEYPOINT = 4, 5, 6
-"""The columns of the table, after the box."""
-FLOAT = np.dtype(np.float32)
+FLOAT, INT = np.dtype(np.float32), np.dtype(np.int32)
 
 _AFFINE = Elementwise("affine", lambda m, x, factor, term: x * factor + term)
+_BITS = Elementwise("bits", lambda m, x: m.bitcast(x, INT), dtype=INT)
 _WITHIN = Elementwise("within", lambda m, x, size: m.clip(x, 0.0, size))
 
 
@@ -73,9 +72,10 @@ class Head(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Detecting(Wrapper):
-    """Gives one table in the frame's pixels, so that one copy brings it back.
+    """Gives one vector of int32, so that one copy brings it back and the host converts nothing.
 
-    The rows after the last object have the score 0.
+    It holds the count of objects, and then `limit` each of classes, scores, boxes and keypoints. All but the
+    classes are the bits of floats, and positions are in the frame's pixels.
     """
 
     head: Head
@@ -92,14 +92,14 @@ class Detecting(Wrapper):
 
     def outputs(self, own: Sequence[Declaration]) -> Sequence[Declaration]:
         count, values = self.head.keypoints
-        return [Plain("detections", (self.limit, FIRST_KEYPOINT + count * values), FLOAT)]
+        return [Plain("detections", (1 + self.limit * (6 + count * values),), INT)]
 
     def after(self, graph: AskingGraph, inputs: list[Value], outputs: list[Value]) -> Sequence[Value]:
         reals = [_real(graph, x, *form) for x, form in zip(outputs, self.quantization, strict=True)]
         boxes, scores, classes, keypoints = self.head.candidates(graph, reals)
         least, limit = max(self.threshold, float(np.finfo(FLOAT).tiny)), min(self.limit, scores.size)
         rivals = classes if self.head.by_class else None
-        numbers = detecting.suppress(graph, boxes, scores, rivals, least, self.overlap, limit).numbers
+        numbers, *_, count = detecting.suppress(graph, boxes, scores, rivals, least, self.overlap, limit)
 
         def chosen(x: Value) -> Value:
             return compose.reshape(
@@ -113,10 +113,14 @@ class Detecting(Wrapper):
             found = [columns(graph, means, 4 * n, x.shape[1]) for n, x in enumerate(positions)]
         else:
             found = list(map(chosen, positions))
-        kinds = apply_in_full(graph, cast_to(FLOAT), chosen(classes))
         box = _in_frame(graph, found[0], 2, inputs[-1], self.head.clips)
         points = [_in_frame(graph, x, self.head.keypoints[1], inputs[-1], False) for x in found[1:]]
-        return [apply_in_full(graph, Concat(1), box, chosen(scores), kinds, *points)]
+        parts = (
+            count,
+            chosen(classes),
+            *(apply_in_full(graph, _BITS, x) for x in (chosen(scores), box, *points)),
+        )
+        return [graph.apply(Concat(0), *(compose.reshape(graph, x, (x.size,)) for x in parts))]
 
 
 def _in_frame(graph: Graph, rows: Value, values: int, placement: Value, clips: bool) -> Value:
