@@ -66,7 +66,7 @@ def test_with_only_signed_bytes(family, name):
     check(simulated_cuda_device((9, 0)), name, BY_NAME[family], only_signed_bytes=True, **lacking)
 
 
-@pytest.mark.parametrize("name", ["bottleneck-uint8", "separable-int8"])
+@pytest.mark.parametrize("name", ["small_block-uint8", "small_block-int8"])
 @pytest.mark.parametrize(
     "target", [x for x in TARGETS if x.name in WITH_DOTS], ids=lambda target: target.name
 )

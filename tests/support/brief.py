@@ -11,7 +11,10 @@ ONE_IN = {
     "test_family_compiles": 2,
     "test_family_on_opaque_matrices": 2,
     "test_fused_kernels_round_every_tensor": 2,
-    "test_integer_family_in_the_simulator": 5,
+    "test_integer_family_in_the_simulator": 7,
+    "test_nvrtc_compiles_them": 3,
+    "test_resizable_kernels_give_the_same_bytes": 2,
+    "test_with_only_signed_bytes": 2,
     "test_no_function_works_more_than_in_proportion": 2,
     "test_operator_cases": 2,
 }

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from litefuse.runtime.plan import Home, Weight
@@ -36,7 +37,8 @@ def scaled_weights(name, factor=1.5, occurrence=0):
         region = max(_weights_of(named[occurrence]), key=lambda region: region.nbytes)
         weights = list(plan.weights)
         key, nbytes, contents = weights[region.offset]
-        scaled = (contents.view(region.dtype) * factor).astype(region.dtype)
+        with np.errstate(invalid="ignore"):  # words of packed weights overflow, which spoils them too
+            scaled = (contents.view(region.dtype) * factor).astype(region.dtype)
         weights[region.offset] = Weight(f"{key} scaled", nbytes, scaled.view(contents.dtype))
         return replace(plan, weights=weights)
 

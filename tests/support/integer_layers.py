@@ -50,6 +50,11 @@ def groups_into_concat(g):
     return concat([conv(x, 48, 2, groups=2, activation="RELU6"), conv(x, 24)])
 
 
+def small_block(g):
+    x = conv(lopsided(g, (1, 3, 5, 3)), 8)
+    return conv(depthwise(x, 2, activation="RELU"), 8) + x
+
+
 def few_rows(g):
     return dense(dense(lopsided(g, (3, 301)), 70, activation="RELU"), 5)
 
