@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from benchmarks.calibrate.sweep import describe
 from benchmarks.calibrate.trial import tasks_of
 from litefuse.compiler.registry import FAMILIES
-from litefuse.kernels.cost import terms
+from litefuse.kernels.cost import terms, traffic_microseconds
 from litefuse.kernels.spill import spill_microseconds
 from litefuse.lang import Capabilities, MatrixShape
 
@@ -21,7 +21,7 @@ LEVEL_WEIGHT = 0.6
 def _fit_family(tasks):
     blocks = []
     for rows in tasks:
-        scaled = np.array([[*row["terms"], row["microseconds"] - row["spill"]] for row in rows])
+        scaled = np.array([[*row["terms"], row["microseconds"] - row["unfitted"]] for row in rows])
         scaled /= np.array([[row["microseconds"]] for row in rows])
         scaled -= (1 - LEVEL_WEIGHT) * scaled.mean(0)
         blocks.append((scaled[:, :-1], scaled[:, -1]))
@@ -43,7 +43,8 @@ def fit(paths, timings):
             task = tasks[row["task"]]
             own = candidate.terms(task) if hasattr(candidate, "terms") else None
             row["terms"] = own or terms(candidate.work(task), capabilities)
-            row["before"], row["spill"] = candidate.estimate(task), spill_microseconds(task)
+            row["before"], row["unfitted"] = candidate.estimate(task), spill_microseconds(task)
+            row["unfitted"] += 0 if own else traffic_microseconds(candidate.work(task), capabilities)
             by_task[row["task"]].append(row)
             by_family[row["family"]][row["task"]].append(row)
 
@@ -54,7 +55,7 @@ def fit(paths, timings):
         chosen = [rows for key, rows in by_task.items() if tasks[key].fp16 == fp16]
         for label, key in [
             ("present weights", lambda row: row["before"]),
-            ("fitted weights", lambda row: weights[row["family"]] @ row["terms"]),
+            ("fitted weights", lambda row: weights[row["family"]] @ row["terms"] + row["unfitted"]),
         ]:
             losses = [
                 min(rows, key=key)["microseconds"] / min(x["microseconds"] for x in rows) for rows in chosen

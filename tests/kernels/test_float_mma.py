@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from tests.support.case import Case
-from tests.support.forcing import FAMILIES, ForcedDevice
-from tests.support.layers import dense
+from tests.support.forcing import FAMILIES, ForcedDevice, case_named, variants
+from tests.support.layers import conv, dense
 from tests.support.targets import TARGETS
 
 WIDTH, LAYERS = 64, 16
+LARGEST = np.finfo(np.float32).max
 
 
 @pytest.fixture(
@@ -22,9 +23,13 @@ def target(request):
     return request.param
 
 
-@pytest.fixture(params=[x for x in FAMILIES if x.needs == "float_mma"], ids=lambda x: x.label)
+@pytest.fixture(
+    params=[x for x in FAMILIES if x.needs == "float_mma" or x.only_floats], ids=lambda x: x.label
+)
 def answers(request, target):
     """Gives the family's output for a model, and LiteRT's."""
+    if not request.param.suits(target.device().capabilities):
+        pytest.skip("needs a GPU with warpgroup MMAs")
 
     def run(build):
         case, device = Case(build.__name__, build), ForcedDevice(target.device(), request.param)
@@ -60,7 +65,40 @@ def test_whole_numbers_stay_exact(answers):
 
 def test_the_largest_floats_stay_finite(answers):
     def extremes(g):
-        x = np.diag(np.resize([1, -1], WIDTH) * np.finfo(np.float32).max).astype(np.float32)
+        x = np.diag(np.resize([1, -1], WIDTH) * LARGEST).astype(np.float32)
         return dense(g.given(x), weights=g.uniform((WIDTH, WIDTH), -0.9, 0.9), bias=False)
 
     np.testing.assert_allclose(*answers(extremes), rtol=2e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_far_scales_keep_their_digits(answers, scale):
+    def scaled(g):
+        return dense(g.given(g.uniform((WIDTH, WIDTH)) * np.float32(scale)), WIDTH, bias=False)
+
+    got, want = (x / np.float64(scale) for x in answers(scaled))
+    assert np.linalg.norm(got - want) < 2e-6 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("stored", [np.float32, np.float16])
+def test_infinities_and_nan_reach_only_their_windows(answers, stored):
+    def spoilt(g):
+        x = g.uniform((1, 12, 12, 32))
+        x[0, 1, 1, 3], x[0, 5, 8, 17], x[0, 10, 2, 31] = np.inf, -np.inf, np.nan
+        weights = g.uniform((24, 3, 3, 32)).astype(stored).astype(np.float32)
+        return conv(g.given(x), weights=weights, bias=False)
+
+    got, want = answers(spoilt)
+    np.testing.assert_allclose(got.clip(-LARGEST, LARGEST), want, atol=1e-4)  # as LiteRT clamps
+
+
+@pytest.mark.parametrize("name", variants("deep_window"))
+def test_warpgroups_on_a_device_that_a_layer_fills(target, name):
+    """Only there do they get long loops, several stages, and wide tiles."""
+    (family,) = (x for x in FAMILIES if x.only_floats)
+    if not family.suits(target.device().capabilities):
+        pytest.skip("needs a GPU with warpgroup MMAs")
+    for draw in range(9 if target.needs_gpu else 1):
+        device = ForcedDevice(target.device(), family, draw, compute_units=4 ** (draw % 3))
+        replace(target, find=lambda device=device: device).check(case_named(name))
+        assert device.forced

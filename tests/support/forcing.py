@@ -58,6 +58,18 @@ def unpadded_3x3_conv_into_concat(g):
     return concat([product, conv(g.input((1, 20, 16, 4)), 8)])
 
 
+@cases.each(
+    {
+        "3x3": args(shape=(2, 5, 7, 88), outputs=40, kernel=3),
+        "2x5": args(shape=(1, 6, 13, 40), outputs=70, kernel=(2, 5), padding="VALID"),
+    }
+)
+def deep_window(g, shape, outputs, kernel, **window):
+    """It has channels for several stages, and the last is not full."""
+    product = conv(g.input(shape), outputs, kernel, **window)
+    return product + g.input(product.shape)
+
+
 @cases.add
 def unevenly_padded_3x3_conv(g):
     return conv(pad_image(g.input((3, 1, 3, 16)), (2, 0), (1, 3)), 32, 3, padding="VALID")
@@ -219,6 +231,7 @@ MATMULS = [
     "batch_matmul-deep_many_rows",
     "transpose_conv-4x4_deep",
 ]
+WITH_WEIGHTS = [x for x in MATMULS if "batch_matmul" not in x]
 ATTENTIONS = variants("cached_attention") + variants("attention_block")
 FEW_QUERIES = [
     *(f"cached_attention-{x}" for x in ("decode", "odd", "older_window")),
@@ -238,12 +251,14 @@ class Family:
 
     for_gpus: bool = False  # it takes no task on a CPU, nor in fp16 where there are tensor cores
 
+    only_floats: bool = False  # it needs `float_mma` too, and takes no task in fp16
+
     def suits(self, capabilities):
         return self.needs is None or getattr(capabilities, self.needs)
 
     @property
     def precisions(self):
-        if self.needs == "float_mma" or self.for_gpus:
+        if self.needs == "float_mma" or self.only_floats or self.for_gpus:
             return ["fp32"]
         return ["fp16"] if self.tensor_cores and not self.floats_too else ["fp32", "fp16"]
 
@@ -267,6 +282,7 @@ FAMILIES = [
     Family("staged mma", MATMULS, tensor_cores=True),
     Family("direct mma", MATMULS + SMALL_MATMULS, tensor_cores=True),
     Family("first layer mma", variants("first_layer"), tensor_cores=True, needs="fragments", thinning=3),
+    Family("warpgroup float mma", WITH_WEIGHTS, needs="warpgroup_mma", only_floats=True, thinning=3),
     Family("staged float mma", MATMULS, needs="float_mma"),
     Family("direct float mma", MATMULS + SMALL_MATMULS, needs="float_mma"),
     Family("staged fma", MATMULS),

@@ -30,6 +30,10 @@ class Work(NamedTuple):
     """Tensor-core instructions of one warp."""
     barriers: float = 0
     shared_bytes: int = 0
+    narrow_stores: float = 0
+    """Those that fill only scraps of many sectors, each of which takes the cache a turn."""
+    exchanged_bytes: float = 0
+    """What one group sends to those of its cluster."""
 
 
 def terms(work: Work, capabilities: Capabilities) -> list[float]:
@@ -63,6 +67,14 @@ def terms(work: Work, capabilities: Capabilities) -> list[float]:
     ]
 
 
+def traffic_microseconds(work: Work, capabilities: Capabilities) -> float:
+    """What only some kernels pay, and at the same rates in every family."""
+    narrow_stores = ceil_div(work.threads, WARP) * work.narrow_stores
+    return ceil_div(work.groups, capabilities.compute_units) * (
+        0.022 * narrow_stores + 1.9e-5 * work.exchanged_bytes
+    )
+
+
 WEIGHTS: dict[str, tuple[float, ...]] = {
     "pointwise": (0.676, 0.089, 0, 0.924, 0, 0, 0.829, 0, 0, 0, 0.00369, 0.0257, 0.472, 0),
     "team reduce": (0.62, 0.139, 0, 0.487, 0.0967, 0, 1.03, 0, 0, 0.0579, 1.13, 0, 0.859, 0),
@@ -76,7 +88,10 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
         0, 0, 1.3, 0.3, 0.6, 0.4, 0.76, 0.6,
     ),
     "direct float mma": (0.793, 0.0956, 0.006, 0, 0.691, 2.14, 0.712, 0, 2.9, 0.088, 0.524, 0, 0.095, 0.752),
-    "staged float mma": (0.682, 0.138, 0.0921, 0.373, 0.558, 0, 2.15, 0, 2.98, 0, 0.0555, 0.00769, 0, 0.452),
+    "staged float mma": (1.0, 0.2, 0.07, 0.25, 0.35, 0, 2.14, 0, 2.86, 0, 0.03, 0.45, 0, 0.65),
+    "warpgroup float mma": (
+        0.68, 0.0614, 0.0964, 0, 0.442, 0.13, 0.944, 0.121, 0.792, 0, 0.285, 0.871, 0, 2.03, 0.412,
+    ),
     "direct fma": (0.153, 0.392, 0.154, 0, 0, 0, 1.32, 0.324, 0, 0, 0.247, 0.898, 0.567, 0.83),
     "staged fma": (0.488, 0, 0.0955, 0.189, 0.233, 0, 1.58, 0, 0, 0, 0.449, 0.474, 0, 0.722),
     "fused separable": (0.875, 0, 0, 0.365, 0, 0, 1, 0, 0.547, 0, 0.678, 0.336, 0.23, 0),
@@ -131,7 +146,9 @@ TWINS = {
 
 
 def microseconds(family: str, work: Work, capabilities: Capabilities) -> float:
-    return weighted(family, terms(work, capabilities), capabilities)
+    return weighted(family, terms(work, capabilities), capabilities) + traffic_microseconds(
+        work, capabilities
+    )
 
 
 def weighted(family: str, quantities: Sequence[float], capabilities: Capabilities) -> float:

@@ -132,6 +132,7 @@ STORED_NAMES = {
     "unfused": "",
     "unfused_prologue": "prologue matmul",
     "warpgroup_attention": "keys split rows stages",
+    "warpgroup_float_mma": "rows across split ranks depth ahead",
     "warpgroup_mma": "rows columns depth warps_down warps_across split stages",
     "winograd": "input_threads input_lanes output_threads output_lanes matmul",
 }

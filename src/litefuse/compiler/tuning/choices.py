@@ -26,6 +26,7 @@ from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
 from litefuse.kernels.fused.stem import FusedStem
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
+from litefuse.kernels.gemm.float_warpgroup import WarpgroupFloatMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
 from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
 from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
@@ -93,6 +94,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     Unfused: "unfused",
     UnfusedPrologue: "unfused_prologue",
     WarpgroupAttention: "warpgroup_attention",
+    WarpgroupFloatMma: "warpgroup_float_mma",
     WarpgroupMma: "warpgroup_mma",
     Winograd: "winograd",
 }

@@ -84,13 +84,15 @@ class FusedNormMatmul(SearchSpace):
         mmas, multiplying = mma_counts(kind, self.rows, self.columns, depth)
         instructions = 60 + held * (5 + cost + ops / 2) + self.rows * 8 * (4 + self.split) + multiplying
         instructions += sums * (2 + 2 * dense.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
+        b_loads, unpacking = (self.columns * depth / 4 * x for x in gemm.b_reading(1, kind.vector))
+        instructions += unpacking
         work = Work(
             groups=ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns),
             threads=threads,
             registers=maximum(held * cost + ops * depth / 8, held / kind.packed + sums)
             + self.columns * depth / kind.vector,
             round_trips=1,
-            loads=held * cost * 2 / kind.vector + self.columns * depth / kind.turn + sums / 4 / self.split,
+            loads=held * cost * 2 / kind.vector + b_loads + sums / 4 / self.split,
             instructions=instructions,
             code=instructions,
             group_bytes=kind.dtype.itemsize * gemm.k * (minimum(rows, gemm.m) + columns),
@@ -104,9 +106,7 @@ class FusedNormMatmul(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        return as_gemm(parts_of(task)[1]).unpacking_factor * microseconds(
-            self.name, self.work(task), task.capabilities
-        )
+        return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, (norm, dense) = Builder(task.capabilities, spends_registers=True), parts_of(task)

@@ -1,6 +1,7 @@
 """The schedules of a matmul."""
 
 from litefuse.kernels.candidate import Candidate
+from litefuse.kernels.gemm.float_warpgroup import WarpgroupFloatMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
 from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
 from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
@@ -11,6 +12,7 @@ MATMULS: list[type[Candidate]] = [
     WarpgroupMma,
     StagedMma,
     DirectMma,
+    WarpgroupFloatMma,
     StagedFloatMma,
     DirectFloatMma,
     StagedFma,

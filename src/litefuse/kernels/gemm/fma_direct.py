@@ -107,7 +107,13 @@ class DirectFma(SearchSpace):
         rows, columns = self.rows * self.threads_down, self.columns * self.threads_across
         a_loads = self.rows * gemm.a_cost * RUN / min(RUN, gemm.a_run)
         sums = self.rows * self.columns
-        each_turn = a_loads * ((6 if gemm.taps > 1 else 1) + 3 * (gemm.a_cost > 1)) + RUN * (1 + sums)
+        each_turn = a_loads * ((6 if gemm.taps > 1 else 1) + 3 * (gemm.a_cost > 1)) + RUN * sums
+        b = gemm.b_reading(RUN, RUN)
+        b_loads = RUN if gemm.weights else RUN * maximum(1, self.columns * b.loads)
+        each_turn += b_loads + RUN * self.columns * b.arithmetic
+        if beside_tensor_cores(task):  # it converts fp16 values, and its loads of weights are apart
+            each_turn += RUN * (self.rows + self.columns)
+            b_loads = b_loads * self.columns
         lines = minimum(self.threads_down, 32 / minimum(32, self.threads_across * minimum(self.split, 8)))
         ending = 40 + ceil_div(sums, self.split) * (2 + 2 * task.outputs[0].cost + self.split) + sums
         return Work(
@@ -115,11 +121,12 @@ class DirectFma(SearchSpace):
             threads=self._threads,
             registers=sums + minimum(160, ahead * registers),
             round_trips=ceil_div(turns, ahead),
-            loads=turns * (a_loads * maximum(1, lines / 4) + RUN),
+            loads=turns * (a_loads * maximum(1, lines / 4) + b_loads),
             instructions=turns * each_turn + ending,
             code=minimum(turns, 2 * ahead) * each_turn + ending,
             group_bytes=task.storage.itemsize * gemm.k * (minimum(rows, gemm.m) / gemm.taps**0.5 + columns),
             barriers=self.split > 1,
+            narrow_stores=sums / self.split * gemm.narrow_stores,
             shared_bytes=exchange_bytes(rows, columns, self.split),
         )
 
@@ -127,12 +134,7 @@ class DirectFma(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        penalty = 3 if beside_tensor_cores(task) else 1  # it converts fp16 values, and its loads are apart
-        return (
-            penalty
-            * as_gemm(task).unpacking_factor
-            * microseconds(self.name, self.work(task), task.capabilities)
-        )
+        return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, gemm = Builder(task.capabilities), as_gemm(task)

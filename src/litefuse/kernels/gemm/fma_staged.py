@@ -74,12 +74,18 @@ class StagedFma(SearchSpace):
     def work(self, task: Task) -> Work:
         gemm = as_gemm(task).hint
         turns, sums = ceil_div(gemm.k, self.depth), self.thread_rows * self.thread_columns
+        b = gemm.b_reading(RUN, 1)
         copies = (
-            (self.rows * gemm.a_cost / min(RUN, gemm.a_run) + self.columns / RUN) * self.depth / self._threads
+            (self.rows * gemm.a_cost / min(RUN, gemm.a_run) + self.columns * b.loads)
+            * self.depth
+            / self._threads
         )
         depths = self.depth // self.split
         reads = depths * (self.thread_rows + self.thread_columns) / RUN
         each_turn = 10 + copies * (6 if gemm.taps > 1 else 3) + reads + depths * sums
+        if beside_tensor_cores(task):  # its weights are apart, and pass through registers to be converted
+            each_turn += 4 * (self.rows + self.columns) * self.depth / self._threads
+        each_turn += b.arithmetic * self.columns * self.depth / self._threads
         ending = 60 + sums * (2 + 2 * task.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
         return Work(
             groups=gemm.batch * ceil_div(gemm.m, self.rows) * ceil_div(gemm.n, self.columns),
@@ -91,6 +97,7 @@ class StagedFma(SearchSpace):
             code=each_turn + ending,
             group_bytes=task.storage.itemsize * gemm.k * (self.rows + self.columns),
             barriers=turns + (self.split > 1),
+            narrow_stores=sums / self.split * gemm.narrow_stores,
             shared_bytes=self._shared_bytes,
         )
 
@@ -98,13 +105,11 @@ class StagedFma(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        # On a CPU the caches already do what shared memory is for.
-        penalty = 3 if beside_tensor_cores(task) else 1 if task.capabilities.is_gpu else 1e3
-        return (
-            penalty
-            * as_gemm(task).unpacking_factor
-            * microseconds(self.name, self.work(task), task.capabilities)
-        )
+        return microseconds(self.name, self.work(task), task.capabilities)
+
+    def is_default(self, task: Task) -> bool:
+        """On a CPU the caches already do what shared memory is for."""
+        return task.capabilities.is_gpu
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, gemm = Builder(task.capabilities), as_gemm(task)

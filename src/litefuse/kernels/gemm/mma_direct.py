@@ -86,10 +86,10 @@ class DirectMma(SearchSpace):
         turns, ahead, registers = self._turns(gemm)
         run, rows, columns = self._run(gemm), 16 * self.rows * self.warps, 8 * self.columns
         a_loads = minimum(2 * self.rows, gemm.m) * gemm.a_cost * run / min(run, gemm.a_run)
-        b_loads = self.columns * (1 if gemm.has_weights else 4)
+        b_loads, b_arithmetic = (self.columns * run * x for x in gemm.b_reading(1, run))
         mmas = self.rows * self.columns * ceil_div(run, 2 * self.kind.packed)
         a_extra = (6 if gemm.taps > 1 else 1) + (1.5 * run if gemm.a_cost > 1 else 0)
-        each_turn = a_loads * (1 + a_extra) + b_loads + mmas
+        each_turn = a_loads * (1 + a_extra) + b_loads + b_arithmetic + mmas
         sums = 4 * self.rows * self.columns
         ending = 40 + sums * (2 + 2 * task.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
         lines = minimum(rows, gemm.m) * max(1, gemm.a_cost / 4) / gemm.taps**0.5 + columns
@@ -98,12 +98,13 @@ class DirectMma(SearchSpace):
             threads=WARP * self.warps * self.split,
             registers=sums + self._spare_registers + minimum(160, ahead * registers),
             round_trips=ceil_div(turns, ahead),
-            loads=turns * (2 * a_loads + b_loads) + sums / 4 / self.split,
+            loads=turns * (2 * a_loads + b_loads * (1 if gemm.has_weights else 2)) + sums / 4 / self.split,
             instructions=turns * each_turn + ending,
             code=minimum(turns, 2 * ahead) * each_turn + ending,
             group_bytes=self.kind.dtype.itemsize * gemm.k * lines,
             mmas=turns * mmas,
             barriers=self.split > 1,
+            narrow_stores=sums / self.split * gemm.narrow_stores,
             shared_bytes=exchange_bytes(rows, columns, self.split),
         )
         operands, results = blocks(self.rows, self.columns, 4 * run)
@@ -113,7 +114,7 @@ class DirectMma(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        return as_gemm(task).unpacking_factor * microseconds(self.name, self.work(task), task.capabilities)
+        return microseconds(self.name, self.work(task), task.capabilities)
 
     def trace(self, task: Task, make_tile: TileMaker = Tile) -> Sequence[Builder]:
         k, gemm = Builder(task.capabilities, spends_registers=True), as_gemm(task)

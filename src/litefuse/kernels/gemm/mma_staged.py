@@ -112,7 +112,8 @@ class StagedMma(SearchSpace):
         steps, sums, size = self._steps, 4 * rows * columns, self.kind.dtype.itemsize
         copies = staging_loads(gemm, self.rows, self.columns, self.kind.vector) * self.depth / self._threads
         reads = steps * (rows + columns / 2)
-        each_turn = 10 + copies * (6 if gemm.taps > 1 else 3) + reads + steps * rows * columns
+        unpacking = gemm.b_reading(1, self.kind.vector).arithmetic * self.columns * self.depth / self._threads
+        each_turn = 10 + unpacking + copies * (6 if gemm.taps > 1 else 3) + reads + steps * rows * columns
         ending = 60 + sums * (2 + 2 * task.outputs[0].cost) / self.split + sums * 2 * (self.split > 1)
         work = Work(
             groups=gemm.batch * ceil_div(gemm.m, self.rows) * ceil_div(gemm.n, self.columns),
@@ -125,6 +126,7 @@ class StagedMma(SearchSpace):
             group_bytes=size * turns * self.depth * (self.rows + self.columns),
             mmas=turns * steps * rows * columns,
             barriers=turns + (self.split > 1),
+            narrow_stores=sums / self.split * gemm.narrow_stores,
             shared_bytes=self._shared_bytes(task.capabilities),
         )
         return with_matrices(work, task.capabilities, blocks(rows, columns, 0)[1])
@@ -133,7 +135,7 @@ class StagedMma(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        return as_gemm(task).unpacking_factor * microseconds(self.name, self.work(task), task.capabilities)
+        return microseconds(self.name, self.work(task), task.capabilities)
 
     def wants_wide(self, task: Task) -> bool:
         return self.depth * self.kind.dtype.itemsize > TURN_BYTES
@@ -153,11 +155,16 @@ class StagedMma(SearchSpace):
 
         def weights(stage: Expr, turn: Expr) -> list[Chunk]:
             return b_stages.pieces(
-                stage, turn, lambda i, d: b(k, tile.batch, tile.left + fragments.column(i), d)
+                stage,
+                turn,
+                lambda i, d: b(k, tile.batch, tile.left + fragments.column(i), d),
+                gemm.b_is_transposed,
             )
 
         def inputs(stage: Expr, turn: Expr) -> list[Chunk]:
-            return a_stages.pieces(stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d))
+            return a_stages.pieces(
+                stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d), gemm.a_is_transposed
+            )
 
         k.prefetch(tile.hold(fragments.places(top, left), share))
         ring, turns = Ring(a_stages, b_stages, weights, inputs, gemm), ceil_div(gemm.k, self.depth)
@@ -250,4 +257,5 @@ def staging_loads(gemm: Gemm, rows: int, columns: int, chunk: int) -> float:
     """A group's loads for each depth. Those that can't be copied whole pass through registers, at a price."""
     run = min(chunk, gemm.a_run)
     is_plain = gemm.a_cost == 1 and run == chunk
-    return rows * gemm.a_cost / run * (1 if is_plain else 2) + columns / (chunk if gemm.has_weights else 2)
+    b = gemm.b_reading(1, chunk).loads
+    return rows * gemm.a_cost / run * (1 if is_plain else 2) + columns * b * (1 if b * chunk <= 1 else 2)

@@ -79,11 +79,16 @@ class WarpgroupMma(StagedMma):
 
         def weights(stage: Expr, turn: Expr) -> list[Chunk]:
             return b.pieces(
-                stage, turn, lambda i, d: weight(k, tile.batch, tile.left + fragments.column(i), d)
+                stage,
+                turn,
+                lambda i, d: weight(k, tile.batch, tile.left + fragments.column(i), d),
+                gemm.b_is_transposed,
             )
 
         def inputs(stage: Expr, turn: Expr) -> list[Chunk]:
-            return a.pieces(stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d))
+            return a.pieces(
+                stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d), gemm.a_is_transposed
+            )
 
         def multiply(stage: Expr) -> None:
             pairs = [(a.lines(stage, top // 64 * 64, x), b.lines(stage, zero, x)) for x in chunks]

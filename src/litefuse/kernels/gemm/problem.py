@@ -6,27 +6,24 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from litefuse._support.numeric import Array, DType, Shape, ceil_div
 from litefuse.ir.ops.elementwise import broadcast_coordinates
 from litefuse.ir.ops.linear import ByteOperands, Conv
-from litefuse.ir.sizes import hint
+from litefuse.ir.sizes import common_divisor, hint
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.epilogue import OutputSlot
 from litefuse.kernels.gemm.integers import column_terms, image_word, weight_words
 from litefuse.kernels.gemm.packing import Layout, canonical_tile, packed, read_packed
 from litefuse.kernels.gemm.quantized import PackedWeights
+from litefuse.kernels.gemm.reading import Reader, Reading, is_transposed, reading
 from litefuse.kernels.views import KernelMath, Memory, View
 from litefuse.lang import Builder, Expr, Type
 from litefuse.lang.ir import Floats
 from litefuse.lang.packed_bytes import BYTES, ONES
 from litefuse.lang.short_floats import are_moderate, are_short
-
-Reader: TypeAlias = Callable[[Builder, Expr, Expr, Expr], Expr]
-"""An element of B by batch, column and depth."""
 
 FP16_MAX = float(np.finfo(np.float16).max)
 
@@ -52,6 +49,7 @@ class Gemm(ABC):
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self._b_readings: dict[tuple[int, int], Reading] = {}
 
     @abstractmethod
     def _a(self, k: Builder, batch: Expr, row: Expr, depth: Expr) -> Expr: ...
@@ -85,10 +83,29 @@ class Gemm(ABC):
     def has_weights(self) -> bool:
         return self.weights is not None or self.packed is not None
 
+    def b_reading(self, columns: int, depths: int) -> Reading:
+        """Of a thread that takes so many neighbours. Float weights lie as its vectors want them."""
+        if self.weights is not None:
+            return Reading(1 / max(columns, depths), 0.0)
+        if (columns, depths) not in self._b_readings:
+            self._b_readings[columns, depths] = reading(self.task, self._b, self.batch, columns, depths)
+        return self._b_readings[columns, depths]
+
     @property
-    def unpacking_factor(self) -> float:
-        """How much longer a kernel takes that doesn't read quantised weights in their layout's order."""
-        return 2.5 if self.packed and self.packed.layout.in_fragments else 1.0
+    def a_is_transposed(self) -> bool:
+        """Whether its rows are neighbours in memory, and not its depths."""
+        return False
+
+    @property
+    def b_is_transposed(self) -> bool:
+        """The same for its columns."""
+        return False
+
+    @property
+    def narrow_stores(self) -> float:
+        """For each result: stores of less than 8 bytes, to rows whose length keeps them from joining."""
+        run = common_divisor(self.n, 4) if hint(self.n) > 8 else 8
+        return 1 / run if run < 4 and run * self.result_bytes < 8 else 0.0
 
     @functools.cached_property
     def hint(self) -> "Gemm":
@@ -303,6 +320,18 @@ class _MatMul(Gemm):
         super().__init__(task)
         self.batch, self.m, self.n = math.prod(task.shape[:-2]), *task.shape[-2:]
         self.k = task.inputs[0].shape[-1]
+
+    @functools.cached_property
+    def a_run(self) -> float:
+        return self.a_cost / max(1 / 8, reading(self.task, self._a, self.batch, 1, 8).loads)
+
+    @functools.cached_property
+    def a_is_transposed(self) -> bool:
+        return is_transposed(self.task, self._a)
+
+    @functools.cached_property
+    def b_is_transposed(self) -> bool:
+        return is_transposed(self.task, self._b)
 
     def _element(self, k: Builder, view: View, batch: Expr, at: tuple[Expr, Expr], where: Expr) -> Expr:
         leading = broadcast_coordinates(k.unravel(batch, self.task.shape[:-2]), view.shape[:-2])

@@ -27,13 +27,20 @@ class Stages(ABC):
     def read(self, stage: Expr, line: Expr, count: int, chunk: Expr, depth: int) -> matrices.Lines:
         """A warp's operand: `count` fp16 lines from this one on, and `depth` of each from this chunk on."""
 
-    def pieces(self, stage: Expr, turn: Expr, element: Callable[[Expr, Expr], Expr]) -> list[Chunk]:
-        """This thread's share of a stage, from elements by line and depth."""
+    def pieces(
+        self, stage: Expr, turn: Expr, element: Callable[[Expr, Expr], Expr], is_transposed: bool = False
+    ) -> list[Chunk]:
+        """This thread's share of a stage, from elements by line and depth.
+
+        Neighbouring threads take what lies side by side in memory, which is lines if they are transposed.
+        """
         thread, chunks = self._k.thread, self._depth // self._run
         result = []
         for first in range(0, self._lines * chunks, thread.high + 1):
             line, chunk = divmod(thread + first, chunks)
             exists, line = line < self._lines, self._k.min(line, self._lines - 1)
+            if is_transposed:
+                chunk, line = divmod(self._k.min(thread + first, self._lines * chunks - 1), self._lines)
             start = turn * self._depth + chunk * self._run
             values = [element(line, start + i) for i in range(self._run)]
             result.append(Chunk(self.shared, self.index(stage, line, chunk), values, exists))

@@ -13,7 +13,7 @@ from litefuse.ir.sizes import hint
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.cost import Work
 from litefuse.kernels.epilogue import OutputSlot, operands_of
-from litefuse.kernels.gemm.problem import Reader
+from litefuse.kernels.gemm.reading import Reader
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import Index, KernelMath, Memory
 from litefuse.kernels.winograd.matrices import INPUT, OUTPUT, PATCH, TAPS, TILE
