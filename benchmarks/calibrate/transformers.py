@@ -1,4 +1,4 @@
-"""Writes small models of attention, and of a norm and its dense layer, at many sizes."""
+"""Writes small models of attention, of a norm and its dense layer, and of whole blocks, at many sizes."""
 
 import sys
 from pathlib import Path
@@ -53,6 +53,28 @@ NORMS = [
     (4096, 32, 128),
     (6304, 384, 1536),
 ]
+# The batch, the tokens, the width, and a head's depth.
+BLOCKS = [
+    (1, 16, 256, 64),
+    (1, 32, 768, 64),
+    (1, 64, 512, 64),
+    (1, 77, 1024, 64),
+    (1, 128, 128, 64),
+    (1, 128, 384, 32),
+    (1, 128, 768, 64),
+    (1, 197, 192, 64),
+    (1, 197, 768, 64),
+    (1, 257, 384, 64),
+    (1, 384, 512, 128),
+    (1, 577, 384, 64),
+    (1, 512, 768, 64),
+    (1, 1024, 320, 40),
+    (1, 1500, 384, 64),
+    (1, 1500, 512, 64),
+    (1, 3136, 96, 32),
+    (4, 197, 384, 64),
+    (16, 49, 192, 32),
+]
 
 
 def attention(g, batch, heads, queries, keys, depth, is_masked):
@@ -72,9 +94,23 @@ def norm(g, rows, depth, columns):
     return dense(product.op("GELU") if columns % 3 else product, 16)
 
 
+def block(g, batch, tokens, width, depth, layers=1):
+    def projected(x):
+        return transpose(reshape(dense(x, width), batch, tokens, -1, depth), 0, 2, 1, 3)
+
+    x = dense(g.input((batch * tokens, 16)), width)
+    for _ in range(layers):
+        normed = layer_norm(x)
+        scores = matmul(projected(normed), projected(normed), adj_y=True) * depth**-0.5
+        mixed = transpose(matmul(softmax(scores), projected(normed)), 0, 2, 1, 3)
+        x = x + dense(reshape(mixed, -1, width), width)
+        x = x + dense(dense(layer_norm(x), 4 * width).op("GELU"), width)
+    return dense(x, 16)
+
+
 def write_models(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    for build, shapes in ((attention, ATTENTIONS), (norm, NORMS)):
+    for build, shapes in ((attention, ATTENTIONS), (norm, NORMS), (block, BLOCKS)):
         for sizes in shapes:
             name = "_".join(map(str, (build.__name__, *sizes)))
             model = build_model(lambda g, build=build, sizes=sizes: build(g, *sizes))

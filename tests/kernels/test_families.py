@@ -159,8 +159,8 @@ def test_a_fused_norm_centres_a_row_of_equal_numbers_to_zeros():
     np.testing.assert_allclose(result, np.broadcast_to(result[-1], result.shape), atol=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_deferred_norm_bears_rows_far_from_zero(seed):
+@pytest.mark.parametrize(("name", "seed"), [("deferred norm", 0), ("deferred norm", 1), ("resident norm", 0)])
+def test_a_deferred_norm_bears_rows_far_from_zero(name, seed):
     """Whole numbers, which fp16 holds: rows of equal ones, and rows whose mean is 20 times their spread."""
 
     def build(g):
@@ -169,7 +169,7 @@ def test_a_deferred_norm_bears_rows_far_from_zero(seed):
         stored = dense(g.given(rows), weights=np.eye(136, dtype=np.float32), bias=False)
         return dense(layer_norm(stored, epsilon=1e-12), 24)
 
-    (family,) = (each for each in FAMILIES if each.name == "deferred norm")
+    (family,) = (each for each in FAMILIES if each.name == name)
     case, device = Case("far_rows", build), ForcedDevice(simulated_cuda_device((9, 0)), family, seed)
     Target("forced", lambda: device, "fp16").check(case)
     assert device.forced

@@ -12,7 +12,7 @@ from litefuse.compiler import pipeline
 from litefuse.compiler.registry import Unfused
 from tests.operators.cases import all_cases
 from tests.operators.cases.rewrites import rms_norm
-from tests.support import bulk_layers, packed_layers
+from tests.support import bulk_layers, packed_layers, resident_layers
 from tests.support.attention import cached_attention, updated, variable
 from tests.support.case import CaseList, args
 from tests.support.control import assign
@@ -279,6 +279,14 @@ FAMILIES = [
         needs="warpgroup_mma",
     ),
     Family("bulk mma", bulk_layers.CONVOLUTIONS, tensor_cores=True, needs="warpgroup_mma", thinning=2),
+    *(
+        Family(name, resident_layers.variants(case), tensor_cores=True, needs="warpgroup_mma", thinning=2)
+        for name, case in [
+            ("resident mma", "stored_dense"),
+            ("resident norm", "stored_norm"),
+            ("cluster attention", "stored_attention"),
+        ]
+    ),
     Family("staged mma", MATMULS, tensor_cores=True),
     Family("direct mma", MATMULS + SMALL_MATMULS, tensor_cores=True),
     Family("first layer mma", variants("first_layer"), tensor_cores=True, needs="fragments", thinning=3),
@@ -328,7 +336,9 @@ FAMILIES = [
 @functools.cache
 def case_named(name):
     (case,) = (
-        case for case in (*cases, *packed_layers.cases, *bulk_layers.cases, *all_cases()) if case.name == name
+        case
+        for case in (*cases, *packed_layers.cases, *bulk_layers.cases, *resident_layers.cases, *all_cases())
+        if case.name == name
     )
     return case
 

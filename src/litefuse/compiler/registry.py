@@ -46,6 +46,8 @@ from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
 from litefuse.kernels.packed.matvec import Matvec
 from litefuse.kernels.pointwise import AlignedConcat, GeneralConcat, Pointwise
 from litefuse.kernels.reduce import TeamReduce
+from litefuse.kernels.resident.attention import ClusterAttention
+from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
 from litefuse.kernels.row_norm import TeamRowNorm
 from litefuse.kernels.sorting import BitonicSort
 from litefuse.kernels.spill import spill_microseconds
@@ -87,6 +89,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
         Winograd,
         FusedSeparable,
         UnfusedPrologue,
+        ResidentMma,
     ],
     MatMul: MATMULS,
     Reduce: [TeamReduce],
@@ -107,12 +110,13 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
         WarpgroupAttention,
         SplitAttention,
         SplitMmaAttention,
+        ClusterAttention,
     ],
     SqueezeAndExcite: [Unfused, FusedExcite],
     GatedMatmul: [Unfused, Matvec, FmaMatvec, PackedWarpgroupMma, PackedMma],
     NormAndGatedMatmul: [Unfused, Matvec, FmaMatvec],
-    NormAndMatmul: [Unfused, FusedNormMatmul, DeferredNorm, Matvec, FmaMatvec],
-    SharedNormAndMatmul: [Unfused, DeferredNorm],
+    NormAndMatmul: [Unfused, FusedNormMatmul, DeferredNorm, ResidentNorm, Matvec, FmaMatvec],
+    SharedNormAndMatmul: [Unfused, DeferredNorm, ResidentNorm],
     StemAndPool: [Unfused, FusedStem, IntegerStem],
     ConvAndPool: [Unfused, BulkMma],
     ExpandAndFilter: [Unfused, FusedInvertedResidual],

@@ -20,11 +20,15 @@ CARVEOUTS = {16 << 10: 7, 32 << 10: 14, 64 << 10: 25}
 
 The driver would set aside enough for as many groups as fit, where a small grid has one or two.
 """
+WHOLE_CARVEOUT = 100
+"""Bulk copies pass the cache by, and the next kernel's group needs room beside this one's."""
 RESERVED_BYTES, RESIDENT_THREADS = 1024, 2048
 """The shared memory that the driver takes for each group, and the threads that a multiprocessor holds."""
 
 
 def _carveout(kernel: Kernel, shared_bytes: int, multiprocessors: int) -> int | None:
+    if kernel.tensor_maps:
+        return WHOLE_CARVEOUT
     groups = min(ceil_div(hint(kernel.groups), multiprocessors), RESIDENT_THREADS // kernel.threads)
     needed = groups * (shared_bytes + RESERVED_BYTES)
     return next((percent for nbytes, percent in CARVEOUTS.items() if needed <= nbytes), None)
@@ -49,9 +53,12 @@ class CudaFunction(Function):
         if self.shared_bytes > DEFAULT_SHARED_BYTES:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(cu.cuFuncSetAttribute(self.handle, limit, self.shared_bytes))
-        if self.may_start_early and (percent := _carveout(kernel, self.shared_bytes, multiprocessors)):
+        self.carveout = (
+            _carveout(kernel, self.shared_bytes, multiprocessors) if self.may_start_early else None
+        )
+        if self.carveout:
             carveout = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-            check(cu.cuFuncSetAttribute(self.handle, carveout, percent))
+            check(cu.cuFuncSetAttribute(self.handle, carveout, self.carveout))
 
     def enqueue(self, stream: Stream, groups: int, addresses: Sequence[int]) -> None:
         config = cu.CUlaunchConfig()

@@ -10,7 +10,7 @@ from typing import Any
 
 from litefuse._support.numeric import ceil_div
 from litefuse.backends.cuda.driver import check, cu, entered
-from litefuse.backends.cuda.functions import CudaFunction
+from litefuse.backends.cuda.functions import WHOLE_CARVEOUT, CudaFunction
 from litefuse.backends.cuda.memory import address_of, on_drop
 from litefuse.backends.cuda.tensor_maps import MapArguments
 from litefuse.backends.interface import Binding, Command, Copy, Recording
@@ -55,6 +55,7 @@ class Graph(Recording):
             self._graph = check(cu.cuGraphCreate(0))
             on_drop(self, context, partial(cu.cuGraphDestroy, self._graph))
             self._connect(commands)
+            _keep_carveouts([node for nodes in self._nodes for node in nodes])
             self._executable = check(cu.cuGraphInstantiate(self._graph, 0))
             on_drop(self, context, partial(cu.cuGraphExecDestroy, self._executable))
 
@@ -101,6 +102,16 @@ class Graph(Recording):
                 check(cu.cuGraphExecKernelNodeSetParams(self._executable, node.handle, node.current()))
             self._changed.clear()
         check(cu.cuGraphLaunch(self._executable, stream))
+
+
+def _keep_carveouts(nodes: Sequence[_Node]) -> None:
+    """A multiprocessor must empty before its carveout changes, which costs more than a small cache does."""
+    attribute = getattr(cu.CUkernelNodeAttrID, "CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT", None)
+    for before, node, after in zip(nodes, nodes[1:], nodes[2:], strict=False):
+        if attribute and before.function.carveout == after.function.carveout == WHOLE_CARVEOUT:
+            value = cu.CUkernelNodeAttrValue()
+            value.sharedMemCarveout = WHOLE_CARVEOUT
+            cu.cuGraphKernelNodeSetAttribute(node.handle, attribute, value)  # drivers before 12.5 decline
 
 
 def _nodes_of(command: Command, mover: Callable[[], CudaFunction]) -> list[_Node]:

@@ -39,6 +39,8 @@ from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
 from litefuse.kernels.packed.matvec import Matvec
 from litefuse.kernels.pointwise import AlignedConcat, GeneralConcat, Pointwise
 from litefuse.kernels.reduce import TeamReduce
+from litefuse.kernels.resident.attention import ClusterAttention
+from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
 from litefuse.kernels.row_norm import TeamRowNorm
 from litefuse.kernels.sorting import BitonicSort
 from litefuse.kernels.state_writes import StateWrites
@@ -53,6 +55,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     AlignedConcat: "aligned_concat",
     BitonicSort: "bitonic_sort",
     BulkMma: "bulk_mma",
+    ClusterAttention: "cluster_attention",
     DeferredNorm: "deferred_norm",
     DirectDot: "direct_dot",
     DirectFloatMma: "direct_tf32_mma",
@@ -78,6 +81,8 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     PackedWarpgroupMma: "packed_warpgroup_mma",
     Pointwise: "pointwise",
     QueueSuppression: "queue_suppression",
+    ResidentMma: "resident_mma",
+    ResidentNorm: "resident_norm",
     RotatedCrop: "rotated_crop",
     SplitAttention: "split_attention",
     SplitMmaAttention: "split_mma_attention",

@@ -62,7 +62,7 @@ class DeferredNorm(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterator[DeferredNorm]:
         insist(task.capabilities.fragments, "the device has no tensor cores with a known layout")
-        dense = _Deferred.of(task).dense
+        dense = Deferred.of(task).dense
         for each in sorted(DirectMma.propose(dense), key=lambda x: x.estimate(dense))[:MATMULS_OFFERED]:
             assert isinstance(each, DirectMma)
             if each.work(dense).shared_bytes + BOARD_BYTES <= task.capabilities.shared_bytes:
@@ -70,17 +70,17 @@ class DeferredNorm(Candidate):
 
     def estimate(self, task: Task) -> float:
         """As timed on Hopper. Without a split, the rows' sums take a barrier of their own."""
-        return 0.05 + 0.25 * (self.matmul.split == 1) + 1.05 * self.matmul.estimate(_Deferred.of(task).dense)
+        return 0.05 + 0.25 * (self.matmul.split == 1) + 1.05 * self.matmul.estimate(Deferred.of(task).dense)
 
     def code_size(self, task: Task) -> float:
-        return self.matmul.code_size(_Deferred.of(task).dense)
+        return self.matmul.code_size(Deferred.of(task).dense)
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        deferred = _Deferred.of(task)
+        deferred = Deferred.of(task)
         return self.matmul.trace(deferred.dense, functools.partial(_NormalisingTile, deferred))
 
 
-class _Deferred:
+class Deferred:
     """The dense layer on the norm's input, and what is left to do."""
 
     def __init__(self, task: Task) -> None:
@@ -105,16 +105,31 @@ class _Deferred:
         self.dense = replace(dense, inputs=inputs, notes={})
 
     @staticmethod
-    def of(task: Task) -> _Deferred:
-        if _Deferred not in task.notes:
-            task.notes[_Deferred] = _Deferred(task)
-        deferred: _Deferred = task.notes[_Deferred]
+    def of(task: Task) -> Deferred:
+        if Deferred not in task.notes:
+            task.notes[Deferred] = Deferred(task)
+        deferred: Deferred = task.notes[Deferred]
         return deferred
+
+    def sum_of_weights(self, k: Builder, column: Expr) -> Expr:
+        gemm = as_gemm(self.dense)
+        if not self.norm.centres:
+            return k.value(0.0)
+        return _sums_of_weights(gemm).at(k, (gemm.n,), [column], column < gemm.n)
+
+    def moments(self, k: Builder, total: Expr, squares: Expr) -> tuple[Expr, Expr]:
+        """A row's mean, and the inverse of its deviation."""
+        depth = float(as_gemm(self.dense).k)
+        mean, variance = k.value(0.0), squares * (1 / depth)
+        if self.norm.centres:
+            mean = total / depth  # a true division, so that a row of equal numbers centres to zeros
+            variance = k.max(variance - mean * mean, mean * mean * LEAST_VARIANCE)
+        return mean, k.call("rsqrt", variance + self.norm.epsilon)
 
 
 class _NormalisingTile(Tile):
     def __init__(
-        self, deferred: _Deferred, k: Builder, gemm: Gemm, threads: int, rows: int, columns: int, split: int
+        self, deferred: Deferred, k: Builder, gemm: Gemm, threads: int, rows: int, columns: int, split: int
     ) -> None:
         super().__init__(k, gemm, threads, rows, columns, split)
         self._deferred, self._known = deferred, dict[Expr, tuple[Expr, Expr]]()
@@ -136,11 +151,7 @@ class _NormalisingTile(Tile):
 
     def _slot(self, row: Expr, column: Expr, where: Expr) -> OutputSlot:
         k, gemm, deferred = self._k, self._gemm, self._deferred
-        slot, weights = super()._slot(row, column, where), k.value(0.0)
-        if deferred.norm.centres:
-            weights = _sums_of_weights(gemm).at(
-                k, (gemm.n,), [self.left + column], self.left + column < gemm.n
-            )
+        slot, weights = super()._slot(row, column, where), deferred.sum_of_weights(k, self.left + column)
         operands, other = [*slot.operands, weights], None
         if deferred.others:  # each from the thread that has the product's element in the same place
             shape, at = (gemm.m, gemm.k), (k.min(self.top + row, gemm.m - 1), self.left + column)
@@ -157,18 +168,10 @@ class _NormalisingTile(Tile):
         return OutputSlot(operands, write)
 
     def _moments(self, row: Expr) -> tuple[Expr, Expr]:
-        """A row's mean, and the inverse of its deviation."""
         if row not in self._known:
-            k, norm, depth = self._k, self._deferred.norm, float(self._gemm.k)
-            starts = [(row * self._shares + share) * 2 for share in range(self._shares)]
-            total, squares = (
-                pairwise(operator.add, [k.load(self._board, start + i) for start in starts]) for i in range(2)
-            )
-            mean, variance = k.value(0.0), squares * (1 / depth)
-            if norm.centres:
-                mean = total / depth  # a true division, so that a row of equal numbers centres to zeros
-                variance = k.max(variance - mean * mean, mean * mean * LEAST_VARIANCE)
-            self._known[row] = mean, k.call("rsqrt", variance + norm.epsilon)
+            k, starts = self._k, [(row * self._shares + share) * 2 for share in range(self._shares)]
+            sums = (pairwise(operator.add, [k.load(self._board, x + i) for x in starts]) for i in range(2))
+            self._known[row] = self._deferred.moments(k, *sums)
         return self._known[row]
 
     def write(self, *combine: Combine) -> None:

@@ -9,9 +9,10 @@ from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.cost import Work
 from litefuse.kernels.gemm.fragments import WarpTile
 from litefuse.kernels.gemm.mma_staged import StagedMma, insist_on_staging
-from litefuse.kernels.gemm.operands import INT8
+from litefuse.kernels.gemm.operands import FP16, INT8
 from litefuse.kernels.gemm.pipeline import Chunk, through_shared
 from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.kernels.gemm.reading import is_transposed
 from litefuse.kernels.gemm.stages import SwizzledStages
 from litefuse.kernels.gemm.tile import Tile, exchange_bytes
 from litefuse.kernels.search_space import combinations, minimum
@@ -65,6 +66,11 @@ class WarpgroupMma(StagedMma):
             shared_bytes=ring_bytes + exchange_bytes(self.rows, self.columns, self.split),
         )
 
+    def microseconds(self, task: Task) -> float:
+        """The estimate was fitted to convolutions, whose wide layout a dense layer doesn't have."""
+        is_narrow = self.kind is FP16 and task.op.name == "fully_connected"
+        return super().microseconds(task) * (1.2 if is_narrow else 1)
+
     def trace(self, task: Task) -> Sequence[Builder]:
         k, gemm = Builder(task.capabilities), as_gemm(task)
         tile = Tile(k, gemm, self._threads, self.rows, self.columns, self.split)
@@ -74,7 +80,7 @@ class WarpgroupMma(StagedMma):
         stages = min(self.stages, turns)
         sums = [variable for fragment in fragments.sums[0] for variable in fragment]
         a, b = (SwizzledStages(k, self.kind.dtype, stages, n, self.depth) for n in (self.rows, self.columns))
-        weight = gemm.b(wants_wide=self.wants_wide(task))
+        weight, transposed = gemm.b(wants_wide=self.wants_wide(task)), is_transposed(task, gemm.a)
         chunks = [(step * self.split + share) * 2 for step in range(self._steps)]
 
         def weights(stage: Expr, turn: Expr) -> list[Chunk]:
@@ -86,9 +92,7 @@ class WarpgroupMma(StagedMma):
             )
 
         def inputs(stage: Expr, turn: Expr) -> list[Chunk]:
-            return a.pieces(
-                stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d), gemm.a_is_transposed
-            )
+            return a.pieces(stage, turn, lambda i, d: gemm.a(k, tile.batch, tile.top + i, d), transposed)
 
         def multiply(stage: Expr) -> None:
             pairs = [(a.lines(stage, top // 64 * 64, x), b.lines(stage, zero, x)) for x in chunks]

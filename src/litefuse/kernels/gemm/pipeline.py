@@ -6,6 +6,9 @@ from typing import NamedTuple
 from litefuse._support.numeric import ceil_div
 from litefuse.lang import Builder, Expr, Shared
 
+FIRST_LOADS = 128
+"""So many values that pass through registers are all loaded before the first stage is filled."""
+
 
 def through_registers(
     k: Builder,
@@ -71,9 +74,13 @@ def through_shared(
     early = [k.value(turn) for turn in range(min(ahead, turns))]
     for turn in early:  # before any input, so that they load while an earlier kernel still runs
         _stage(k, weights(turn, turn))
+    first = [inputs(turn, turn) for turn in early]
+    held = [x for each in first for x in each if not k.can_copy(x.shared, x.values)]
+    if lag and sum(len(x.values) for x in held) <= FIRST_LOADS:
+        k.start_loads(value for x in held for value in x.values)
     for number in range(ahead):
         if number < turns:
-            _stage(k, inputs(early[number], early[number]))
+            _stage(k, first[number])
         k.commit_copies()
     k.start_loads(afterwards)
     for turn in k.range(turns):
