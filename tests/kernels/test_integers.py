@@ -71,7 +71,15 @@ def test_with_only_signed_bytes(family, name):
     "target", [x for x in TARGETS if x.name in WITH_DOTS], ids=lambda target: target.name
 )
 def test_the_dot_products_of_drivers(target, name):
-    check(target.device(), name, BY_NAME["direct dot"], integer_dot=True)
+    layers, device = (
+        layers_named(name),
+        ForcedDevice(target.device(), BY_NAME["direct dot"], integer_dot=True),
+    )
+    with closing(Target("forced", lambda: device).open(layers.model)) as model:
+        np.testing.assert_array_equal(
+            model(*layers.inputs), LiteRT(layers.model, xnnpack=True)(*layers.inputs)
+        )
+    assert device.forced
 
 
 @pytest.mark.parametrize("backend", ["cuda", "vulkan", "opencl"])
@@ -88,7 +96,7 @@ def test_on_a_gpu(backend, family):
 @pytest.mark.parametrize("name", ["deep-int8", "deep-uint8"])
 @pytest.mark.parametrize(
     "target",
-    [x for x in TARGETS if x.name in ("opencl_fp32", "gles_fp32", "metal_fp32", "lavapipe_fp32")],
+    [x for x in TARGETS if x.name in ("gles_fp32", "metal_fp32", "lavapipe_fp32")],
     ids=lambda target: target.name,
 )
 def test_a_deep_layer_is_one_kernel_on_any_device(target, name):

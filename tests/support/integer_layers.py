@@ -51,8 +51,8 @@ def groups_into_concat(g):
 
 
 def small_block(g):
-    x = conv(lopsided(g, (1, 3, 5, 3)), 8)
-    return conv(depthwise(x, 2, activation="RELU"), 8) + x
+    x = conv(lopsided(g, (1, 1, 2, 3)), 4, activation="RELU")
+    return conv(conv(x, 4, (1, 2)) + x, 2)
 
 
 def few_rows(g):
@@ -79,12 +79,12 @@ def stems(g):
 
 def inverted_residual(g):
     x = conv(lopsided(g, (1, 7, 6, 3)), 24)
-    return conv(depthwise(conv(x, 136, activation="RELU6"), activation="RELU6"), 24) + x
+    return conv(depthwise(conv(x, 144, activation="RELU6"), activation="RELU6"), 24) + x
 
 
 def strided_block(g):
     """No activation makes any zero point the byte 0."""
-    return conv(depthwise(conv(lopsided(g, (2, 9, 8, 7)), 40, 3), 5, stride=2), 13)
+    return conv(depthwise(conv(lopsided(g, (2, 9, 8, 7)), 48, 3), 5, stride=2), 13)
 
 
 def separable(g):
@@ -154,6 +154,7 @@ INTEGER_FAMILIES = [
     Family("staged dot", BOTH, needs="prefers_bytes"),
     Family("direct dot", BOTH + FEW_ROWS, needs="prefers_bytes"),
     Family("fused inverted residual", BLOCKS, needs="integer_mma"),
+    Family("streamed inverted residual", BLOCKS, needs="warpgroup_mma"),
     Family("fused separable", ["separable-uint8", "separable-int8"], needs="integer_mma"),
     Family("unfused", ["separable-int8"], needs="prefers_bytes"),
 ]

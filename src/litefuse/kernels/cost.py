@@ -87,6 +87,9 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
         1.0, 0.85, 0.67, 0.3, 0, 0.15, 0.3, 0.3, 0.3, 0,
         0, 0, 1.3, 0.3, 0.6, 0.4, 0.76, 0.6,
     ),
+    "integer warpgroup mma": (0.79, 0.17, 0, 0.12, 0, 0, 2.05, 0.71, 0.12, 0, 0.22, 0, 0.02, 0.03, 0.16),
+    "first layer mma": (1.2, 0.125, 0.113, 0, 0.421, 0.259, 0.995, 0.308, 0.564, 0, 0.499, 0.231, 0.199),
+    "integer stem": (0.8, 0.125, 0.113, 0, 0.421, 0.259, 0.995, 0.308, 0.564, 0, 0.499, 0.231, 1.5, 0.517),
     "direct float mma": (0.793, 0.0956, 0.006, 0, 0.691, 2.14, 0.712, 0, 2.9, 0.088, 0.524, 0, 0.095, 0.752),
     "staged float mma": (1.0, 0.2, 0.07, 0.25, 0.35, 0, 2.14, 0, 2.86, 0, 0.03, 0.45, 0, 0.65),
     "warpgroup float mma": (
@@ -136,9 +139,6 @@ FITTED = {"cuda": WEIGHTS, "vulkan": ON_VULKAN}
 TWINS = {
     "direct integer mma": "direct mma",
     "staged integer mma": "staged mma",
-    "integer warpgroup mma": "warpgroup mma",
-    "first layer mma": "direct mma",
-    "integer stem": "direct mma",
     "direct dot": "direct fma",
     "staged dot": "staged fma",
 }

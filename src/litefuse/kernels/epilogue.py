@@ -58,7 +58,8 @@ class Epilogue:
     def cost(self) -> int:
         """Roughly how many loads, stores and operators one element takes."""
         loads = sum(x.cost for each in self.ops for x in each.inputs if isinstance(x, View))
-        return loads + len(self.ops) + len(self.destinations)
+        operators = sum(x.op.cost if isinstance(x.op, Elementwise) else 1 for x in self.ops)
+        return loads + operators + len(self.destinations)
 
     @functools.cached_property
     def _is_rounded_to_fp16(self) -> bool:

@@ -159,7 +159,7 @@ def lower_addition(site: Site, lowering: Lowering) -> list[Value] | None:
         total = m.to_integer(x) * first + m.to_integer(y) * second + (1 << shift - 1)
         return m.to_float(m.clip(total >> shift, low, high))
 
-    op = Elementwise(site.operator.name.lower(), function)
+    op = Elementwise(site.operator.name.lower(), function, cost=4)
     return [encoded(site.apply(op, *site.all_inputs()), target)]
 
 

@@ -28,6 +28,8 @@ class Elementwise(Formula):
 
     Without it the result has the inputs' type, and the function itself must keep within that.
     """
+    cost: int = 1
+    """How many plain operators, such as an addition, it takes about as long as."""
 
     @property
     def name(self) -> str:

@@ -86,9 +86,6 @@ class IntegerStem(SearchSpace):
         work = self._patch(task).work(groups, self._threads(task), self.columns, self.height + 0.5, 4, ending)
         return work._replace(registers=work.registers - 16)
 
-    def is_default(self, task: Task) -> bool:
-        return False
-
     def code_size(self, task: Task) -> float:
         return self.work(task).code
 

@@ -218,7 +218,7 @@ class FirstLayerMma(SearchSpace):
         return patch.work(groups, self._threads(task), self.columns, self._turns, 2, ending)
 
     def is_default(self, task: Task) -> bool:
-        return False
+        return operands_for(task) is INT8
 
     def code_size(self, task: Task) -> float:
         return self.work(task).code

@@ -24,7 +24,7 @@ from litefuse.kernels.fused.inverted.shapes import Layers, insist_on_fit, layers
 from litefuse.kernels.fused.parts import Intercepted, substituted
 from litefuse.kernels.fused.register_mma import joined, lines, own_depths
 from litefuse.kernels.gemm.fragments import WarpTile
-from litefuse.kernels.gemm.operands import FP16, multiply
+from litefuse.kernels.gemm.operands import INT8, TF32, multiply
 from litefuse.kernels.gemm.pipeline import Chunk, stage_all
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.search_space import SearchSpace, combinations, minimum
@@ -32,6 +32,7 @@ from litefuse.kernels.teams import pairwise
 from litefuse.kernels.views import Index, Literal, View
 from litefuse.lang import Builder, Expr, Shared, Type
 from litefuse.lang.ir import WARP
+from litefuse.lang.packed_bytes import to_byte, word_of
 
 CHUNK = 16
 """The expanded channels of one turn."""
@@ -48,10 +49,10 @@ def _strip_width(layers: Layers) -> int:
 def _pitches(layers: Layers) -> tuple[int, int]:
     """Of both matmuls' weights in shared memory. They keep the lines that a warp reads on different banks."""
     assert layers.expand
-    depth = round_up(as_gemm(layers.expand).k, FP16.step)
-    return depth if depth == FP16.step else 32 * (ceil_div(depth, 32) | 1), CHUNK * (
-        layers.channels // CHUNK | 1
-    )
+    kind = layers.kind
+    depth = round_up(as_gemm(layers.expand).k, kind.step)
+    first = depth if depth == kind.step else kind.turn * (ceil_div(depth, kind.turn) | 1)
+    return first, CHUNK // kind.channels * (layers.channels // CHUNK | 1)
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,8 @@ class StreamedInvertedResidual(SearchSpace):
     def settings(cls, task: Task) -> StreamedInvertedResidual:
         layers, capabilities = layers_of(task), task.capabilities
         insist(capabilities.ldmatrix and capabilities.async_copy, "the device lacks its instructions")
-        insist(
-            layers.kind is FP16 and bool(layers.expand and layers.project), "it takes whole blocks in fp16"
-        )
+        is_whole = bool(layers.expand and layers.project)
+        insist(is_whole and layers.kind is not TF32, "it takes whole blocks, of bytes or in fp16")
         insist_on_fit(layers)
         window, (_, filters, *bias) = layers.window, layers.convolved.inputs
         insist(layers.channels % CHUNK == 0, "the expanded channels aren't a multiple of 16")
@@ -99,13 +99,17 @@ class StreamedInvertedResidual(SearchSpace):
     def _turn(self, layers: Layers) -> tuple[float, float, float]:
         """A thread's instructions, MMAs and loads."""
         assert layers.expand
-        steps, across = ceil_div(as_gemm(layers.expand).k, FP16.step), ceil_div(layers.outputs, 8)
+        steps, across = ceil_div(as_gemm(layers.expand).k, layers.kind.step), ceil_div(layers.outputs, 8)
         expanded, taps = 2 * self._fragments(layers), layers.window.taps
         mmas, loads = expanded * steps + self.height * across, taps + 2 + steps + across
         shuffles = (
             expanded * 2 * (layers.window.extent(1) - layers.window.stride[1]) / layers.window.stride[1]
         )
         others = expanded * 4 * layers.expand.outputs[0].cost + self.height * 8 * (taps + 2)
+        if layers.kind is INT8:  # both requantisations, with their constants, and any sums of rows
+            others += expanded * 4 * 3 + self.height * 8 * 3
+            if as_gemm(layers.expand).shift:
+                mmas, others = mmas + expanded * steps, others + expanded * 8 + self.height * 4 * (across + 1)
         return 10 + mmas + loads + shuffles + others, mmas, loads + shuffles
 
     def work(self, task: Task) -> Work:
@@ -118,11 +122,13 @@ class StreamedInvertedResidual(SearchSpace):
         strips = images * ceil_div(height, self.height) * ceil_div(width, _strip_width(layers))
         threads, turns = WARP * self.split * self.strips, ceil_div(channels // CHUNK, self.split)
         instructions, mmas, loads = self._turn(layers)
-        held = self._fragments(layers) * round_up(gemm.k, FP16.step) // 4
+        held = self._fragments(layers) * round_up(gemm.k, layers.kind.step) // layers.kind.step * 4
         reads = 2 * held * gemm.a_cost / min(gemm.a_run, 8)
         outputs, (first, second) = round_up(layers.outputs, 8), _pitches(layers)
         sums, taps = self.height * outputs // 2, layers.window.taps
-        weights = 2 * (channels * first + outputs * second) + 4 * channels * (taps + 2)
+        weights = layers.kind.dtype.itemsize * (channels * first + outputs * second) + 4 * channels * (
+            taps + 2
+        )
         once = 100 + held + reads * (8 if gemm.taps > 1 else 4) + weights / 2 / threads
         once += sums * ((self.split > 1) + (1 + 2 * layers.project.outputs[0].cost) / self.split)
         return Work(
@@ -197,7 +203,8 @@ class _Strip:
         self._expansion = Intercepted(replace(layers.expand, inputs=layers.expand.inputs[:2], notes={}))
         self._expand, self._project = as_gemm(self._expansion.task), as_gemm(layers.project)
         self._depthwise = Intercepted(layers.depthwise) if layers.depthwise else None
-        self._masks_late = not _keeps_zero(layers.expand)
+        self._kind = layers.kind
+        self._masks_late = self._kind is INT8 or not _keeps_zero(layers.expand)
         images, height, width, _ = layers.filtered.shape
         self._width = _strip_width(layers)
         grid = images, ceil_div(height, settings.height), ceil_div(width, self._width)
@@ -208,7 +215,8 @@ class _Strip:
         self._exists = number < count
         self._image, down, across = k.unravel(k.min(number, count - 1), grid)
         self._top, self._left = down * settings.height, across * self._width
-        self._sums = WarpTile(k, settings.height, ceil_div(layers.outputs, 8), FP16.dtype.itemsize)
+        strips, itemsize = ceil_div(layers.outputs, 8), self._kind.dtype.itemsize // self._kind.channels
+        self._sums = WarpTile(k, settings.height, strips, itemsize, self._project.sum_type)
 
     def trace(self) -> None:
         k, split, chunks = self._k, self._settings.split, self._layers.channels // CHUNK
@@ -233,12 +241,13 @@ class _Strip:
         k, layers, zero = self._k, self._layers, self._k.value(0)
         channels, taps, self._pitches = layers.channels, self._window.taps, _pitches(layers)
         first, second, (_, filters, *bias) = self._expand.b(), self._project.b(), layers.convolved.inputs
-        depth, outputs = round_up(self._expand.k, FP16.step), round_up(layers.outputs, 8)
+        kind = self._kind
+        depth, outputs = round_up(self._expand.k, kind.step), round_up(layers.outputs, 8)
         self._first, chunks = _staged(
-            k, FP16.dtype, channels, depth, self._pitches[0], lambda *at: first(k, zero, *at)
+            k, kind.dtype, channels, depth, self._pitches[0], lambda *at: first(k, zero, *at)
         )
         self._second, more = _staged(
-            k, FP16.dtype, outputs, channels, self._pitches[1],
+            k, kind.dtype, outputs, channels // kind.channels, self._pitches[1],
             lambda line, depth: second(k, zero, self._sums.column(line), depth),
         )  # fmt: skip
         chunks += more
@@ -275,11 +284,13 @@ class _Strip:
     def _inputs(self) -> list[list[list[list[Expr]]]]:
         """By row, the two lines of each fragment. They are zero outside the image."""
         k, window = self._k, self._window
-        depths, zero = own_depths(k, FP16, self._expand.k), k.constant(0, Type.HALF2)
+        depths, zero = own_depths(k, self._kind, self._expand.k), k.constant(0, Type.HALF2)
 
         def line(row: int, place: int) -> list[Expr]:
             pixel, inside = self._source(row, place)
-            registers = FP16.registers(k, [self._expand.a(k, k.value(0), pixel, depth) for depth in depths])
+            registers = self._kind.registers(
+                k, [self._expand.a(k, k.value(0), pixel, depth) for depth in depths]
+            )
             return registers if self._masks_late else [k.select(inside, x, zero) for x in registers]
 
         rows = range((self._settings.height - 1) * window.stride[0] + window.extent(0))
@@ -290,17 +301,29 @@ class _Strip:
         halves = []
         for half in (0, 2):
             column = first + self._line // 2 * 4 + half + self._line % 2
-            b = self._weights(self._first, self._pitches[0], [column], own_depths(k, FP16, self._expand.k))
+            b = self._weights(
+                self._first, self._pitches[0], [column], own_depths(k, self._kind, self._expand.k)
+            )
             halves.append(self._filtered([own + half, own + half + 1], b, inputs))
         columns = [8 * n + self._line for n in range(len(self._sums.sums[0]))]
-        b = self._weights(self._second, self._pitches[1], columns, [own + i for i in range(4)])
-        multiply(k, self._sums.sums, [list(line) for line in zip(*halves, strict=True)], b)
+        depths = [own // self._kind.channels + i for i in range(4 // self._kind.channels)]
+        a = [[*first, *second] for first, second in zip(*halves, strict=True)]
+        a = [[word_of(k, line)] for line in a] if self._kind is INT8 else a
+        multiply(
+            k,
+            self._sums.sums,
+            a,
+            self._weights(self._second, self._pitches[1], columns, depths),
+            self._project,
+        )
 
     def _weights(
         self, shared: Shared, pitch: int, columns: list[Expr], depths: list[Expr]
     ) -> list[list[Expr]]:
         k = self._k
-        return lines(k, FP16, lambda column, at: k.load(shared.buffer, column * pitch + at), columns, depths)
+        return lines(
+            k, self._kind, lambda column, at: k.load(shared.buffer, column * pitch + at), columns, depths
+        )
 
     def _expanded(
         self, row: int, channels: list[Expr], b: list[list[Expr]], fragments: list[list[list[Expr]]]
@@ -309,8 +332,9 @@ class _Strip:
         k, window, pixels = self._k, self._window, []
         for number, a in enumerate(fragments):
             places = list(product((self._source(row, 2 * number + lower) for lower in range(2)), channels))
-            sums = [k.variable(k.select(inside, self._first_bias(c), 0.0)) for (_, inside), c in places]
-            multiply(k, [[sums]], a, b)
+            starts = (k.select(inside, self._first_bias(c), 0.0) for (_, inside), c in places)
+            sums = [k.variable(k.constant(0, Type.I32) if self._kind is INT8 else x) for x in starts]
+            multiply(k, [[sums]], a, b, self._expand)
             values = []
             for ((pixel, inside), channel), variable in zip(places, sums, strict=True):
                 value = self._expansion.through(
@@ -325,8 +349,8 @@ class _Strip:
 
     def _filtered(
         self, channels: list[Expr], b: list[list[Expr]], inputs: list[list[list[list[Expr]]]]
-    ) -> list[Expr]:
-        """A register with both channels for each of this thread's results, row by row."""
+    ) -> list[list[Expr]]:
+        """Both channels of each of this thread's results, row by row: in one register, or as bytes."""
         k, window, count = self._k, self._window, self._layers.channels
         places = list(np.ndindex(self._settings.height, 2, 2))
         totals = {place: self._second_bias(channels[place[2]]) for place in places}
@@ -337,9 +361,12 @@ class _Strip:
                     value = pixels[x * window.stride[1] + across * window.dilation[1]][odd]
                     totals[y, x, odd] += value * self._filters(tap * count + channels[odd])
         results = [self._activated(totals[y, x, odd], y, x, channels[odd]) for y, x, odd in places]
-        registers = FP16.registers(k, results)
+        if operands := self._project.as_bytes:
+            values = [to_byte(k, x, operands.zero) for x in results]
+            return [values[i : i + 2] for i in range(0, len(values), 2)]
+        registers = self._kind.registers(k, results)
         k.evaluate(registers)
-        return registers
+        return [[register] for register in registers]
 
     def _activated(self, total: Expr, y: int, x: int, channel: Expr) -> Expr:
         """After the operators between the filter and the projection."""
@@ -361,7 +388,7 @@ class _Strip:
             ]
             return
         fragments = [fragment for row in tile.sums for fragment in row]
-        board = k.shared(np.float32, (k.thread.high + 1) * 4 * len(fragments))
+        board = k.shared(self._project.sum_type.dtype, (k.thread.high + 1) * 4 * len(fragments))
 
         def index(share: Expr | int, fragment: Expr | int) -> Expr:
             return (((self._own * split + share) * len(fragments) + fragment) * WARP + k.thread % WARP) * 4
