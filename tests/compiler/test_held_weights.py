@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -62,11 +64,19 @@ def test_larger_batches_get_winograd_only_while_the_weights_less_than_double(cap
 
 @pytest.mark.parametrize("batches", [[1, 512], [512, 1]])
 def test_beyond_the_budget_a_kernel_reads_the_layout_that_is_held(batches):
-    plans, overruled = plans_of(batches, cuda_capabilities((9, 0)), fp16=True)
-    alone = plans_of(batches[1:], cuda_capabilities((9, 0)), fp16=True)[0]
+    capabilities = replace(cuda_capabilities((9, 0)), clusters=0)
+    plans, overruled = plans_of(batches, capabilities, fp16=True)
+    alone = plans_of(batches[1:], capabilities, fp16=True)[0]
     assert nbytes(plans[:1]) < nbytes(plans) <= 1.75 * nbytes(plans[:1])
     assert overruled == 1
     assert [x.choice.split(" with")[0] for x in plans[1].launches] == [x.choice for x in alone[0].launches]
+
+
+@pytest.mark.parametrize("batches", [[1, 8, 64, 512], [512, 64, 8, 1]])
+def test_the_forms_of_bulk_copies_share_the_budget(batches):
+    plans, overruled = plans_of(batches, cuda_capabilities((9, 0)), fp16=True)
+    assert overruled and any(x.choice.startswith("BulkMma") for plan in plans for x in plan.launches)
+    assert nbytes(plans) < 2 * nbytes(plans[:1])
 
 
 @pytest.mark.parametrize("name", ["direct mma", "warpgroup mma", "winograd", "fused inverted residual"])

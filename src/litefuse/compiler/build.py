@@ -15,6 +15,7 @@ from litefuse.compiler.fusion.states import join_writes, state_updates
 from litefuse.compiler.fusion.tables import share_tables
 from litefuse.compiler.fusion.tasks import make_task
 from litefuse.compiler.fusion.tensors import TensorTable
+from litefuse.compiler.memory.branches import Order
 from litefuse.compiler.memory.layout import Port, Template, UnplacedLaunch
 from litefuse.compiler.registry import Unfused
 from litefuse.compiler.results import value_numbers, with_results
@@ -22,9 +23,11 @@ from litefuse.errors import UnsupportedError
 from litefuse.ir import Graph, Node, Value, origins_of
 from litefuse.ir.compose import unshaped
 from litefuse.ir.ops.elementwise import COPY
+from litefuse.ir.ops.linear import Conv
 from litefuse.ir.ops.movement import Reshape
 from litefuse.ir.sizes import Mode, Sizes
 from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.fused.parts import read_by, written_by
 from litefuse.lang import Capabilities, Kernel
 from litefuse.runtime.plan import Launch, Plan
 
@@ -63,6 +66,8 @@ def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[Fus
     _refuse(faults)
     share_tables([fused_op.task for fused_op in fused_ops])
     fused_ops = join_writes(list(map(with_attention_parts, fused_ops)))
+    if capabilities.branches and capabilities.clusters:
+        _mark_company([fused_op.task for fused_op in fused_ops])
     return join_patterns(fused_ops, {tensors[value] for value in _lasting(graph)}), tensors
 
 
@@ -109,6 +114,13 @@ def build_plan(
     on_kernel: KernelCallback | None = None,
 ) -> Plan:
     return build_template(graph, capabilities, fp16, Sizes(), choose, on_kernel).plan()
+
+
+def _mark_company(tasks: list[Task]) -> None:
+    order, reach = Order(list(map(read_by, tasks)), list(map(written_by, tasks))), -1
+    for number, (task, last) in enumerate(zip(tasks, order.overlaps_until, strict=True)):
+        overlaps, reach = last > number or reach >= number, max(reach, last)
+        task.has_company = order.is_worthwhile and overlaps and isinstance(task.op, Conv)
 
 
 def _lasting(graph: Graph) -> list[Value]:

@@ -61,6 +61,8 @@ class Task:
     """What families have worked out about the task, and share."""
     reads_wide: bool | None = None
     """Which of two layouts its weights must have, if a model holds that one already."""
+    has_company: bool = False
+    """Of a convolution: whether kernels of other branches may run beside its own."""
 
     @property
     def storage(self) -> DType:

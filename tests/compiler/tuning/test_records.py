@@ -90,7 +90,8 @@ def test_a_record_is_written_as_format_2_did(device, cache):
 STORED_NAMES = {
     "aligned_concat": "lanes pixels threads",
     "bitonic_sort": "threads",
-    "bulk_mma": "rows columns warpgroups teams stages resident split per_unit input line_bytes",
+    "bulk_mma": "rows columns warpgroups teams stages resident split sharing per_unit box_bytes input "
+    "line_bytes",
     "cluster_attention": "keys split warpgroups",
     "deferred_norm": "matmul",
     "direct_dot": "rows columns threads_down threads_across split",

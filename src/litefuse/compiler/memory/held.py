@@ -22,6 +22,8 @@ from litefuse.runtime.plan import Home, Region
 
 MOST_GROWTH = 0.95
 """What second forms may add to a model's weights. The first layers get it, where it buys the most time."""
+WORTH_A_FORM = 1.1
+"""A kernel must be so much faster than the best on a form that is held."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,11 +80,9 @@ class HeldWeights:
             if isinstance(chosen, Winograd) and chosen is accepted[0] and not self._grants_winograd(task):
                 self.overruled += 1
                 chosen = next((each for each in accepted if not isinstance(each, Winograd)), chosen)
-            if chosen is accepted[0] and not self._grants_form(task, chosen):
-                others = (x for x in accepted if x.is_default(task) and self._reads_held(task, x))
-                if other := next(others, None):
-                    self.overruled += 1
-                    chosen = other
+            if chosen is accepted[0] and (other := self._in_held_form(task, accepted)):
+                self.overruled += 1
+                chosen = other
             if isinstance(chosen, Unfused) or chosen.own_weights(task):
                 return chosen
             wide, layers = chosen.wants_wide(task), list(_layers(task))
@@ -110,13 +110,16 @@ class HeldWeights:
         own = candidate.own_weights(task)
         return not self._held.isdisjoint(map(tag_of, [own] if own else _layouts(next(_layers(task)))))
 
-    def _grants_form(self, task: Task, chosen: Candidate) -> bool:
-        """A family's own form beside any other, or the plain one beside such a form."""
-        first = next(_layers(task))
+    def _in_held_form(self, task: Task, accepted: list[Candidate]) -> Candidate | None:
+        """In place of the first, if that needs a family's own form beside any other, or the reverse."""
+        chosen, first = accepted[0], next(_layers(task))
         if isinstance(chosen, Winograd) or self._is_new(first) or self._reads_held(task, chosen):
-            return True
+            return None
+        other = next((each for each in accepted if self._reads_held(task, each)), None)
+        if other and other.estimate(task) <= WORTH_A_FORM * chosen.estimate(task):
+            return other
         form = chosen.own_weights(task) or _layouts(first)[chosen.wants_wide(task)]
-        return self._grants(tag_of(form), form.nbytes)
+        return None if self._grants(tag_of(form), form.nbytes) else other
 
     def _grants_layout(self, task: Task, wide: bool) -> bool:
         layouts = _layouts(task)

@@ -1,7 +1,7 @@
-"""Results of bytes that leave by the copy engine, as their residual comes.
+"""Results that leave by the copy engine, as their residual comes.
 
-A warp's own stores would each touch 8 rows for only 32 bytes, and take longer than its MMAs. So it has boxes
-of 16 rows in shared memory, where the residual arrives and the results take its place.
+A warp's own stores would each touch 8 rows for only 32 or 64 bytes, and take longer than a shallow layer's
+MMAs. So it has boxes of 16 rows in shared memory, where the residual arrives and the results take its place.
 """
 
 from __future__ import annotations
@@ -19,27 +19,30 @@ from litefuse.kernels.epilogue import Epilogue, operands_of
 from litefuse.kernels.fused.parts import sole_result, unshaped
 from litefuse.kernels.gemm.bulk.results import OwnResults, Unit, UnitSlot
 from litefuse.kernels.gemm.problem import as_gemm
-from litefuse.kernels.views import Index, View
+from litefuse.kernels.views import Index, Memory, View
 from litefuse.lang import Builder, Expr, Shared, Space, clusters
 from litefuse.lang.packed_bytes import from_byte, to_byte
 
 ROWS, SHORTEST_LINE = 16, 64
-"""Of a box. Its lines are twice as long if the tile's columns allow."""
+"""Of a box. Its lines have twice as many bytes if the tile's columns allow."""
 
 
 class Tensors(NamedTuple):
     task: Task
-    result: ByteMemory
-    residual: ByteMemory | None
+    result: Memory
+    residual: Memory | None
 
 
 def tensors_to_box(task: Task) -> Tensors | None:
-    """None unless the task fills one tensor of bytes, whose rows are whole vectors."""
+    """None unless the task fills one tensor of bytes or fp16 values, whose rows are whole vectors."""
     result = sole_result(task)
-    if not isinstance(result, ByteMemory) or task.shape[-1] % 16:
+    if result is None or not (isinstance(result, ByteMemory) or result.dtype == np.float16):
+        return None
+    if task.shape[-1] * result.dtype.itemsize % 16:
         return None
     operands = (unshaped(x) for each in task.outputs[0].ops for x in each.inputs if isinstance(x, View))
-    whole = (x for x in operands if isinstance(x, ByteMemory) and x.size == math.prod(task.shape))
+    alike = (x for x in operands if isinstance(x, Memory) and type(x) is type(result) and not x.contents)
+    whole = (x for x in alike if x.dtype == result.dtype and x.size == math.prod(task.shape))
     return Tensors(task, result, next(whole, None))
 
 
@@ -52,14 +55,23 @@ class _Place:
 
 
 @dataclass(eq=False, kw_only=True)
-class _InBox(ByteMemory):
+class _InBox(Memory):
     place: _Place
 
     def read(self, k: Builder, index: Index, where: Expr) -> Expr:
-        return from_byte(k, k.load(self.place.shared.buffer, self.place.index), self.zero)
+        return k.load(self.place.shared.buffer, self.place.index)
 
     def write(self, k: Builder, index: Index, value: Expr, where: Expr) -> None:
-        self.place.shared[self.place.index] = to_byte(k, value, self.zero)
+        self.place.shared[self.place.index] = value
+
+
+@dataclass(eq=False, kw_only=True)
+class _BytesInBox(_InBox, ByteMemory):
+    def read(self, k: Builder, index: Index, where: Expr) -> Expr:
+        return from_byte(k, super().read(k, index, where), self.zero)
+
+    def write(self, k: Builder, index: Index, value: Expr, where: Expr) -> None:
+        super().write(k, index, to_byte(k, value, self.zero), where)
 
 
 class ResultBoxes:
@@ -67,17 +79,20 @@ class ResultBoxes:
 
     def __init__(self, k: Builder, tensors: Tensors, rows: int, columns: int, warps: int) -> None:
         task, result, residual = tensors
-        self._k, self._columns, self._line = k, columns, math.gcd(columns, 2 * SHORTEST_LINE)
-        self._place = place = _Place(k.shared(np.uint8, rows * columns), k.value(0))
+        self._k, self._columns, self._itemsize = k, columns, result.dtype.itemsize
+        self._line = math.gcd(columns, 2 * SHORTEST_LINE // self._itemsize)
+        self._place = place = _Place(k.shared(result.dtype, rows * columns), k.value(0))
         sizes, box = (as_gemm(task).m, task.shape[-1]), (ROWS, self._line)
 
-        def boxes(memory: ByteMemory, space: Space) -> clusters.Boxes:
+        def boxes(memory: Memory, space: Space) -> clusters.Boxes:
             return clusters.Boxes(
                 k, k.parameter(memory, memory.dtype, memory.size, space), sizes, sizes[1:], box
             )
 
-        def boxed(memory: ByteMemory, view: View) -> _InBox:
-            return _InBox(view.shape, memory.dtype, zero=memory.zero, place=place)
+        def boxed(memory: Memory, view: View) -> _InBox:
+            if isinstance(memory, ByteMemory):
+                return _BytesInBox(view.shape, memory.dtype, zero=memory.zero, place=place)
+            return _InBox(view.shape, memory.dtype, place=place)
 
         def given(x: View | int) -> View | int:
             return boxed(residual, x) if residual and isinstance(x, View) and unshaped(x) is residual else x
@@ -99,7 +114,7 @@ class ResultBoxes:
         if self._residual:
             residual, arrived = self._residual
             clusters.await_stores(self._k, 0)
-            arrived.arrive(warp, len(self._boxes) * ROWS * self._line)
+            arrived.arrive(warp, len(self._boxes) * ROWS * self._line * self._itemsize)
             for box in self._boxes:
                 residual.load(*self._ends(*box), arrived[warp])
 
@@ -124,9 +139,12 @@ class ResultBoxes:
 
     def _index(self, row: Expr, column: Expr) -> Expr:
         (strip, line), (box, along) = divmod(self._first_row + row, ROWS), divmod(column, self._line)
-        chunk, byte = divmod(along, 16)
-        swizzled = chunk ^ line // (128 // self._line) % (self._line // 16)
-        return (strip * self._columns + box * self._line) * ROWS + line * self._line + swizzled * 16 + byte
+        vector, line_bytes = 16 // self._itemsize, self._line * self._itemsize
+        chunk, lane = divmod(along, vector)
+        swizzled = chunk ^ line // (128 // line_bytes) % (line_bytes // 16)
+        return (
+            (strip * self._columns + box * self._line) * ROWS + line * self._line + swizzled * vector + lane
+        )
 
     def _slot(self, first_row: Expr, first_column: Expr, where: Expr) -> UnitSlot:
         k, (top, left), slots = self._k, self._corner, []

@@ -4,7 +4,7 @@ from litefuse._support.numeric import ceil_div
 from litefuse.kernels.gemm.bulk.inputs import BLOCK, Input
 from litefuse.kernels.gemm.bulk.problem import Problem
 from litefuse.kernels.gemm.bulk.schedule import STEP_BYTES, Schedule
-from litefuse.kernels.search_space import maximum, minimum, where
+from litefuse.kernels.search_space import maximum, where
 from litefuse.lang import Capabilities
 
 CYCLES, BYTES, LINES = 1750, 1e5, 700
@@ -28,28 +28,27 @@ def pipeline_terms(s: Schedule, source: Input, problem: Problem, capabilities: C
     turn = _longest(multiplying, fetched / BYTES, source.copied_lines / LINES, waiting)
     results = s.rows * s.columns / s.split / 1e4
     writing = results * (0.5 + 0.15 * problem.epilogue_cost)
-    is_alone = s.shared_bytes(source) > capabilities.shared_bytes // 2
-    hides = where(s.per_unit > 0, s.teams > 1, 1 - is_alone)
-    running = tiles * where(hides, _longest(turns * turn, writing), turns * turn + writing)
+    running = tiles * where(s.teams > 1, _longest(turns * turn, writing), turns * turn + writing)
+    from_cache = jobs * s.split * turns * (fetched - (s.sharing - 1) * weights / 2) / units
     return [
         1,
         _longest(running, problem.tensor_bytes / 5e6),
         -problem.spill,  # which other families pay on top, and this one while it multiplies
         tiles * turns / 10,
         tiles * turns * fetched / BYTES,
-        jobs * s.split * turns * fetched / BYTES / units,
-        is_alone * 1,
-        is_alone * (fetched + s.resident * weights) / BYTES,
+        from_cache / BYTES,
+        (fetched + s.resident * weights) / BYTES,
         s.resident * turns * weights / BYTES,
-        writing,
-        writing / s.warpgroups,
-        tiles * writing / s.teams,
-        tiles * problem.operand_registers * s.sums / s.teams / 100,
+        tiles * problem.operand_registers * s.sums / s.teams / 100 * (s.box_bytes == 0),
         s.split > 1,
         (s.split - 1) * results,
         s.split / 10,
         tiles / s.teams / 10,
-        minimum(tiles, 2) * (s.per_unit == 0) * (jobs * s.split > units),
+        (tiles - 1) * (s.per_unit == 0),
+        tiles * results * (s.box_bytes == 0),
+        s.box_bytes > 0,
+        s.sharing > 1,
+        problem.conv.has_company * (s.shared_bytes(source) > capabilities.shared_bytes // 2),
     ]
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from litefuse._support.numeric import ceil_div
+from litefuse._support.numeric import ceil_div, round_up
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.cost import weighted
@@ -21,16 +22,22 @@ from litefuse.kernels.search_space import combinations, minimum, where
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder
 
-# Rows, a team's warpgroups, teams, and the split.
+# Rows, a team's warpgroups, teams, the split, and the groups that share weights.
 TEAMS = [
-    *((64 * count, count, 1, split) for count in (1, 2, 3) for split in (1, 2, 3, 4, 6, 8)),
-    (256, 2, 1, 1), (256, 2, 1, 2), (384, 3, 1, 1),
-    (64, 1, 2, 1), (64, 1, 3, 1), (64, 1, 4, 1), (128, 1, 2, 1),
+    *((64 * count, count, 1, split, 1) for count in (1, 2, 3) for split in (1, 2, 3, 4, 8)),
+    (256, 2, 1, 1, 1), (256, 2, 1, 2, 1), (384, 3, 1, 1, 1),
+    (64, 1, 2, 1, 1), (64, 1, 3, 1, 1), (64, 1, 4, 1, 1), (128, 1, 2, 1, 1),
+    (128, 1, 2, 1, 2), (128, 2, 1, 1, 2),
 ]  # fmt: skip
 COLUMNS = (32, 64, 96, 128, 160, 192, 256)
 MOST_STAGES, MOST_MMAS, MOST_LINES = 12, 100, 1024
 """The second are those of a turn, which is unrolled. The third are what one copy can move."""
+FEWEST_STAGES = 3
+"""Of a ring that goes round: one is multiplied, one awaits its release, and one is filled."""
+IN_COMPANY = 0.85
+"""It takes few threads and registers, so kernels of other branches run beside it."""
 BARRIER_BYTES = 2048
+FEWEST_PRODUCTS, LONGEST_PROMPT = 10**7, 2048
 OFFERED = 24
 """The best settings by estimate. The tuner would hardly get further."""
 
@@ -51,48 +58,62 @@ class BulkMma(Schedule, Candidate):
 
     @classmethod
     def ranked(cls, task: Task, most: int = OFFERED) -> list[tuple[BulkMma, float]]:
-        problem, found = problem_of(task), list[tuple[BulkMma, float]]()
+        """The best, and the best for each form of the weights, since a model may hold that one already."""
+        problem, found, others = (
+            problem_of(task),
+            list[tuple[BulkMma, float]](),
+            list[tuple[BulkMma, float]](),
+        )
         for kind in _inputs_for(problem):
             many: Any = cls._settings(task, INPUTS.index(kind))
             times = many._microseconds(task)
-            best = np.argsort(times, kind="stable")[:most]
+            order = np.argsort(times, kind="stable")
+            forms = many.line_bytes + 256 * round_up(problem.gemm.n, many.columns)
+            firsts = order[np.unique(forms[order], return_index=True)[1]]
+            best = np.concatenate([firsts, order[:most]])
             fields = [np.broadcast_to(field, times.shape)[best].tolist() for field in vars(many).values()]
-            found += zip(map(cls, *fields), times[best].tolist(), strict=True)
-        return sorted(found, key=lambda pair: pair[1])[:most]
+            pairs = list(zip(map(cls, *fields), times[best].tolist(), strict=True))
+            others += pairs[: len(firsts)]
+            found += pairs[len(firsts) :]
+        by_time = operator.itemgetter(1)
+        return sorted(dict([*sorted(found, key=by_time)[:most], *others]).items(), key=by_time)
 
     @classmethod
     def _settings(cls, task: Task, kind: int) -> BulkMma:
-        """As arrays. The ring takes all the shared memory, or leaves half of it for the next kernel."""
+        """As arrays. The ring takes all the shared memory, or half."""
         problem, units = problem_of(task), task.capabilities.compute_units
-        rows, count, teams, split, columns, line, parts, resident = combinations(
-            TEAMS, COLUMNS, (32, 64, 128), (1, 2), (0, 1)
+        rows, count, teams, split, sharing, columns, line, parts, resident, boxed = combinations(
+            TEAMS, COLUMNS, (32, 64, 128), (1, 2), (0, 1), (0, 1) if INPUTS[kind] is TapByTap else (0,)
         )
-        source = INPUTS[kind](problem.hint, rows, line)
+        source, box_bytes = INPUTS[kind](problem.hint, rows, line), boxed * problem.gemm.result_bytes
         across, turns = ceil_div(problem.gemm.n, columns), ceil_div(source.turns, split)
         jobs, weights = source.tiles * across, columns * source.taps * line
         room = task.capabilities.shared_bytes // parts - BARRIER_BYTES - resident * turns * weights
-        room -= board_bytes(rows, columns, split)
-        room -= problem.is_boxed(source, columns, split) * teams * rows * columns
+        room -= board_bytes(rows, columns, split) + box_bytes * teams * rows * columns
         lasts = (teams > 1) | ((split == 1) & (parts == 1) & (jobs > units))
         needed = turns * where(lasts, ceil_div(jobs, units), 1)
-        stages = minimum(
-            minimum(room // (source.stage_bytes + (1 - resident) * weights), MOST_STAGES), needed
+        wanted = minimum(MOST_STAGES, needed)
+        stages = minimum(room // (source.stage_bytes + (1 - resident) * weights), wanted)
+        each = cls(
+            rows, columns, count, teams, stages, resident, split, sharing, lasts * 1, box_bytes, kind, line
         )
-        each = cls(rows, columns, count, teams, stages, resident, split, rows * 0 + 1, lasts * 1, kind, line)
+        can_box = problem.can_box(source, columns, split)
         fits = (
-            (stages >= where(lasts, 2, minimum(2, turns)))
+            (stages >= minimum(FEWEST_STAGES, needed))
             & (each.sums + SPARE_REGISTERS <= each.most_registers)
             & (each.sums // (columns // 2) * source.taps * line // STEP_BYTES <= MOST_MMAS)
             & (source.copied_lines <= (256 if INPUTS[kind] is TapByTap else MOST_LINES))
             & (split <= source.turns)
+            & (boxed == can_box if problem.gemm.as_bytes else boxed <= can_box)
         )
         is_useful = (
             (columns < problem.gemm.n + 32)
             & ((line == 32) | (line < 4 * problem.image.shape[3]))
             & ((resident == 0) | (lasts & (across <= units)))
             & ((teams == 1) | (jobs > (teams - 1) * units))
-            & ((split == 1) | (jobs * split <= 2 * units))
-            & ((parts == 1) | (stages < minimum(MOST_STAGES, needed)))
+            & ((split == 1) | (jobs * split <= units))
+            & ((sharing == 1) | ((jobs > 2 * units) & lasts & (resident == 0) & (columns >= 128)))
+            & ((parts == 1) | (stages < wanted))
         )
         return cls(*(x if isinstance(x, int) else x[fits & is_useful] for x in vars(each).values()))
 
@@ -103,14 +124,18 @@ class BulkMma(Schedule, Candidate):
         return pipeline_terms(self, self._source(task), problem_of(task), task.capabilities)
 
     def _microseconds(self, task: Task) -> float:
-        return weighted(self.name, self.terms(task), task.capabilities)
+        share = IN_COMPANY if problem_of(task).conv.has_company else 1
+        return share * weighted(self.name, self.terms(task), task.capabilities)
 
     def estimate(self, task: Task) -> float:
         known: float | None = task.notes.get(type(self), {}).get(self)
         return self._microseconds(task) if known is None else known
 
     def is_default(self, task: Task) -> bool:
-        return False
+        """Small layers gain nothing, and a language model can't afford its weights in a second form."""
+        gemm, op = problem_of(task).gemm, problem_of(task).conv.op
+        is_large = gemm.m * gemm.n * gemm.k >= FEWEST_PRODUCTS
+        return is_large and not gemm.as_bytes and (op.name != "fully_connected" or gemm.m > LONGEST_PROMPT)
 
     def own_weights(self, task: Task) -> Memory:
         return problem_of(task).weights(self._source(task), self.columns)
@@ -121,7 +146,9 @@ class BulkMma(Schedule, Candidate):
     def trace(self, task: Task) -> Sequence[Builder]:
         k, problem = Builder(task.capabilities), problem_of(task)
         source = INPUTS[self.input](problem.image, self.rows, self.line_bytes)
-        Pipeline(k, self, problem.product(k, source, self.columns, self.split)).trace()
+        Pipeline(k, self, problem.product(k, source, self.columns, self.box_bytes > 0)).trace(
+            problem.conv.has_company
+        )
         return [k]
 
 

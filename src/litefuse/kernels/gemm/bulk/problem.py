@@ -24,8 +24,6 @@ from litefuse.kernels.spill import spill_microseconds, tensor_bytes
 from litefuse.kernels.views import Memory, Reshaped, View
 from litefuse.lang import Builder, Expr
 
-FEWEST_ROWS = 32
-
 
 class Problem:
     """Raises Refusal."""
@@ -41,7 +39,6 @@ class Problem:
         assert isinstance(conv.op, Conv)
         stored = _stored_input(view, gemm, conv.op.window)
         insist(view.shape[3] * stored.dtype.itemsize % 16 == 0, "the input's channels aren't whole vectors")
-        insist(gemm.m > FEWEST_ROWS, "it has too few rows")
         window, padding = conv.op.window, [n for pair in conv.op.window.padding for n in pair]
         insist(is_fixed(*padding), "it assumes a fixed padding")
         is_small = max(window.extent(0), window.extent(1), *padding) <= 127 and max(window.stride) <= 8
@@ -52,14 +49,14 @@ class Problem:
         self.tensor_bytes, self.spill = tensor_bytes(task), spill_microseconds(task)
         self.epilogue_cost = conv.outputs[0].cost * (2 if gemm.as_bytes else 1)
         self.operand_registers = sum(x.cost for x in operands if not x.constant) * gemm.result_bytes / 4
-        self._tensors = tensors_to_box(conv) if gemm.as_bytes and not self.pool else None
+        self._tensors = None if self.pool else tensors_to_box(_unbiased(conv))
 
-    def is_boxed(self, source: Input, columns: int, split: int) -> bool:
-        """Whether the copy engine writes the results, for one setting or many."""
+    def can_box(self, source: Input, columns: int, split: int) -> bool:
+        """Whether the copy engine can write the results, for one setting or many."""
         return (
             (self._tensors is not None and isinstance(source, TapByTap))
             & (split == 1)
-            & (columns % SHORTEST_LINE == 0)
+            & (columns * self.gemm.result_bytes % SHORTEST_LINE == 0)
         )
 
     def weights(self, source: Input, columns: int) -> Memory:
@@ -70,10 +67,10 @@ class Problem:
             filters, SwizzledLayout(*sizes, round_up(gemm.n, columns), source.line_bytes, source.taps)
         )
 
-    def product(self, k: Builder, source: Input, columns: int, split: int) -> Product:
+    def product(self, k: Builder, source: Input, columns: int, is_boxed: bool) -> Product:
         pooling = Pooling(self.conv, self.pool) if self.pool else None
         conv, n = pooling.conv if pooling else self.conv, self.gemm.n
-        unbiased, bias = as_gemm(replace(conv, inputs=conv.inputs[:2], notes={})), conv.inputs[2:]
+        unbiased, bias = as_gemm(_unbiased(conv)), conv.inputs[2:]
 
         def start(column: Expr) -> Expr:
             return bias[0].at(k, (n,), (column,), column < n) if bias else k.constant(0, self.gemm.sum_type)
@@ -95,9 +92,13 @@ class Problem:
 
             return UnitSlot(operands_of(slots), write)
 
-        if self.is_boxed(source, columns, split):
+        if is_boxed:
             return Product(source, self.weights(source, columns), start, slot, 0, self._tensors)
         return Product(source, self.weights(source, columns), start, slot, self.operand_registers)
+
+
+def _unbiased(conv: Task) -> Task:
+    return replace(conv, inputs=conv.inputs[:2], notes={})
 
 
 def _stored_input(view: View, gemm: Gemm, window: Window) -> Memory:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from litefuse._support.numeric import ceil_div
 from litefuse.ir.sizes import smaller
 from litefuse.kernels.gemm.bulk.boxed import ResultBoxes, Tensors
@@ -50,6 +52,8 @@ class Schedule:
     """The groups of a cluster that each fetch a part of the weights for all."""
     per_unit: int
     """The groups on each compute unit, which then take several tiles. With none, each tile has a group."""
+    box_bytes: int
+    """Of each result, if they leave through shared memory."""
 
     @property
     def sums(self) -> int:
@@ -75,7 +79,9 @@ class Schedule:
         weights = (
             where(self.resident, source.turns, self.stages) * self.columns * source.taps * source.line_bytes
         )
-        return self.stages * source.stage_bytes + weights + board_bytes(self.rows, self.columns, self.split)
+        results = board_bytes(self.rows, self.columns, self.split)
+        results += self.box_bytes * self.teams * self.rows * self.columns
+        return self.stages * source.stage_bytes + weights + results
 
 
 class Product(NamedTuple):
@@ -133,9 +139,16 @@ class Pipeline:
             k, product.boxed, s.teams * s.rows, s.columns, self._warps
         )
 
-    def trace(self) -> None:
+    def trace(self, has_company: bool) -> None:
+        """Without other branches' kernels to share it with, a group takes a compute unit for itself.
+
+        Groups are placed while earlier kernels still hold some units, and would else crowd onto the rest.
+        """
         k, s, moves = self._k, self._schedule, self._moves_registers
-        k.start_next_kernel()
+        if not has_company:
+            k.start_next_kernel()
+            if (lacking := k.capabilities.shared_bytes // 2 + 2048 - s.shared_bytes(self._input)) > 0:
+                k.shared(np.uint8, lacking)
         if s.sharing > 1:
             self._cluster.barrier(releases=False)
         else:
@@ -146,7 +159,7 @@ class Pipeline:
             with k.when(
                 clusters.uniform(k, k.thread // WARP).equals(self._warps) if moves else k.value(True)
             ):
-                self._produce()
+                self._produce(has_company)
             if s.split > 1:
                 self._cluster.wait()
         with clusters.role(k, 0, self._warps, self._registers if moves else None):
@@ -176,19 +189,21 @@ class Pipeline:
         index = (place * s.sharing + self._sharer) * count
         clusters.bulk_copy(self._k, self._b, index, start, count, barrier, ranks)
 
-    def _produce(self) -> None:
+    def _produce(self, has_company: bool) -> None:
         k, s, source, full = self._k, self._schedule, self._input, self._full
         weight_bytes = s.columns * source.taps * source.line_bytes
         input_bytes, (_, left) = source.copied_lines * source.line_bytes, self._tile(k.value(0))
-        # A group that can't start before the last kernel's has ended would only delay its inputs with more.
-        is_alone = s.shared_bytes(source) > k.capabilities.shared_bytes // 2
+        # Most groups start only as the last kernel's end, and a large ring's weights would delay the input.
+        is_large = s.shared_bytes(source) > k.capabilities.shared_bytes // 2
         early = min(
-            s.stages, self._fewest_turns, ceil_div(EARLY_BYTES, weight_bytes) if is_alone else s.stages
+            s.stages, self._fewest_turns, ceil_div(EARLY_BYTES, weight_bytes) if is_large else s.stages
         )
         for turn in k.range(early):  # while an earlier kernel still runs
             full.arrive(turn, input_bytes + weight_bytes)
             self._load_weights(left, self._first_turn + turn, turn, full[turn])
         k.wait_for_earlier_kernels()
+        if has_company:  # a kernel that only waits would keep the other branches off its units
+            k.start_next_kernel()
         for number in self._repeat(self._count()):
             tile, left = self._tile(number)
             for turn in self._repeat(self._turns):
