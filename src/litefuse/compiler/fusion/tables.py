@@ -21,6 +21,8 @@ def share_tables(tasks: Sequence[Task]) -> None:
     A quantised or fp16 table always gets that layout, since another signature may have the output layer.
     """
     gathers = []
+    if any(gather.inputs[0].constant for each in tasks for gather in _gathers(each)):
+        _keep_shared_layouts(tasks)
     for task, gather in [(each, gather) for each in tasks for gather in _gathers(each)]:
         table, *others = gather.inputs
         if weights := PackedWeights.of(table, task):
@@ -41,6 +43,13 @@ def share_tables(tasks: Sequence[Task]) -> None:
         gemm = as_gemm(replace(matmul, notes={}))
         if gemm.weights and (task.fp16 or gemm.is_exact_in_fp16 or not gemm.fits_fp16):
             gather.inputs = [PackedTable(table.shape, gemm.weights, gemm.layout), *others]
+
+
+def _keep_shared_layouts(tasks: Sequence[Task]) -> None:
+    """A model with an embedding may be a language model, whose signatures must share all their weights."""
+    for task in tasks:
+        if task.op.name == "fully_connected":
+            task.reads_wide = False
 
 
 def _fp16_layout(task: Task, rows: int, depth: int) -> Layout:

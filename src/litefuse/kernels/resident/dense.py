@@ -16,7 +16,7 @@ from litefuse.kernels.fused.deferred_norm import Deferred
 from litefuse.kernels.fused.parts import is_pointwise, unshaped
 from litefuse.kernels.gemm.operands import FP16
 from litefuse.kernels.gemm.problem import as_gemm
-from litefuse.kernels.resident.matmul import Matmul, Tiling
+from litefuse.kernels.resident.matmul import Matmul, Placing, Tiling
 from litefuse.kernels.resident.norm import NormalisingMatmul, helpers_for
 from litefuse.kernels.resident.units import SMALL_BUFFERS, clusters_at_once, insist_on_bulk_copies
 from litefuse.kernels.resident.weights import LINE, Squares, Strips, form_for, in_squares
@@ -28,7 +28,7 @@ WARPGROUPS = (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)
 MOST_ROWS, MOST_STAGES, FEWEST_STAGES = 128, 12, 3
 HEIGHTS_OFFERED = 3
 """The least bands that leave each group a compute unit."""
-FEW_ROWS = 32
+FEW_ROWS = 48
 BYTES_A_MICROSECOND = 85e3
 """What one compute unit fetches, while all the others do too."""
 SHORT_MICROSECONDS = 1.6
@@ -99,7 +99,7 @@ class ResidentMma(Tiling, Candidate):
         cycles = max(self.rows / 2, 16 + self.rows / 4)  # few rows wait for the weights to be read
         multiplying = turns * self.lines * self.warps * cycles / 1750
         if self.stages < turns:  # a stage is away for a round trip, and while it is multiplied
-            fetching = max(fetching, 0.1 * turns + (0.7 * turns + 3 * multiplying) / self.stages)
+            fetching = 0.07 * turns + max(0.84 * fetching, (0.75 * turns + 3 * multiplying) / self.stages)
         results: float = self.rows * self.warps / 8 / self.split / self.down**0.4
         ending = results * (0.01 + 0.007 * len(dense.outputs[0].ops))
         adding = (self.split > 1) * 0.45 + self.board_bytes / 5e4
@@ -114,17 +114,17 @@ class ResidentMma(Tiling, Candidate):
         gemm = as_gemm(self._dense(task))
         return in_squares(gemm) if form_for(gemm) is Squares else None
 
-    def _matmul(self, task: Task) -> Matmul:
-        return Matmul(task, self)
+    def _placing(self, task: Task) -> Placing:
+        """Two kernels that are alone do not overlap, so only one that widens its rows is."""
+        gemm, capabilities = as_gemm(self._dense(task)), task.capabilities
+        widens = gemm.n > gemm.k
+        groups = ceil_div(gemm.hint.m, self.rows * self.down) * ceil_div(gemm.n, LINE * self.across)
+        fills = widens and self.split == 1 and is_fixed(gemm.m) and 2 * groups > capabilities.compute_units
+        is_short = not widens and self.split == 1 and self.estimate(task) < SHORT_MICROSECONDS
+        return Placing(widens, fills, is_short)
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        # Groups are placed while the kernel before still runs, and two often land on a unit that it left
-        # idle. With over half the shared memory they can't. Two such kernels don't overlap either, so only a
-        # layer that widens its rows does that: its neighbours seldom do.
-        gemm = as_gemm(self._dense(task))
-        least_bytes = (gemm.n > gemm.k) * (task.capabilities.shared_bytes // 2 + 128)
-        is_short = gemm.n <= gemm.k and self.split == 1 and self.estimate(task) < SHORT_MICROSECONDS
-        return [self._matmul(task).trace(least_bytes, is_short)]
+        return [Matmul(task, self, self._placing(task)).trace()]
 
 
 class ResidentNorm(ResidentMma):
@@ -142,5 +142,5 @@ class ResidentNorm(ResidentMma):
     def estimate(self, task: Task) -> float:
         return 0.1 + 1.07 * super().estimate(task)
 
-    def _matmul(self, task: Task) -> Matmul:
-        return NormalisingMatmul(Deferred.of(task), self)
+    def trace(self, task: Task) -> Sequence[Builder]:
+        return [NormalisingMatmul(Deferred.of(task), self, self._placing(task)).trace()]

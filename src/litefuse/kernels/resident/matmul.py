@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,13 +62,25 @@ class Tiling:
         return self.stages * self.stage_bytes + self.board_bytes
 
 
+class Placing(NamedTuple):
+    """A kernel's groups are placed while the kernel before it runs. Two often land on a unit that is idle."""
+
+    is_alone: bool
+    """It takes over half the shared memory, so that they can't."""
+    fills: bool
+    """Further groups, past the last row, leave no unit idle for the next kernel's."""
+    is_short: bool
+    """The next kernel starts at once, and not when this one's copies are under way."""
+
+
 class Matmul:
-    def __init__(self, task: Task, tiling: Tiling, helpers: int = 0) -> None:
+    def __init__(self, task: Task, tiling: Tiling, placing: Placing, helpers: int = 0) -> None:
         """`helpers` are further warps that read the inputs."""
         self.k, self.gemm, self.tiling = k, gemm, t = Builder(task.capabilities), as_gemm(task), tiling
-        self._helpers, self._stored = helpers, unshaped(task.inputs[0])
-        tiles = ceil_div(gemm.m, t.rows * t.down), ceil_div(gemm.n, LINE * t.across)
-        down, self.across, self._rank = k.grid(WARP * (t.warps + helpers + 1), *tiles, t.split)
+        self._placing, self._helpers, self._stored = placing, helpers, unshaped(task.inputs[0])
+        tiles = ceil_div(gemm.m, t.rows * t.down), ceil_div(gemm.n, LINE * t.across), t.split
+        k.grid(WARP * (t.warps + helpers + 1), *((k.capabilities.compute_units,) if placing.fills else tiles))
+        down, self.across, self._rank = k.unravel(k.group, tiles)
         self.top, self._left = down * (t.rows * t.down), self.across * (LINE * t.across)
         self._cluster, self.turns, self._step = clusters.Cluster(k, t.split), t.turns(gemm.k), t.lines * LINE
         self._is_ring = t.stages < self.turns
@@ -81,11 +94,13 @@ class Matmul:
         if self._is_ring:
             self._is_free = clusters.Barriers(k, t.stages, t.warps + helpers)
 
-    def trace(self, least_bytes: int, is_short: bool) -> Builder:
-        """It takes at least so much shared memory. A short kernel lets the next one start at once."""
-        k, t = self.k, self.tiling
-        if least_bytes > t.shared_bytes:
-            k.shared(np.uint8, least_bytes - t.shared_bytes)
+    def trace(self) -> Builder:
+        k, t, is_short = self.k, self.tiling, self._placing.is_short
+        if (
+            self._placing.is_alone
+            and (lacking := k.capabilities.shared_bytes // 2 + 128 - t.shared_bytes) > 0
+        ):
+            k.shared(np.uint8, lacking)
         if is_short:
             k.start_next_kernel()
         k.barrier()

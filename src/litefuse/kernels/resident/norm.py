@@ -8,7 +8,7 @@ import numpy as np
 from litefuse._support.numeric import ceil_div
 from litefuse.kernels.epilogue import OutputSlot
 from litefuse.kernels.fused.deferred_norm import Deferred
-from litefuse.kernels.resident.matmul import Matmul, Tiling
+from litefuse.kernels.resident.matmul import Matmul, Placing, Tiling
 from litefuse.kernels.resident.weights import LINE
 from litefuse.lang import Expr, clusters
 from litefuse.lang.ir import WARP
@@ -28,8 +28,8 @@ def helpers_for(tiling: Tiling) -> int:
 
 
 class NormalisingMatmul(Matmul):
-    def __init__(self, deferred: Deferred, tiling: Tiling) -> None:
-        super().__init__(deferred.dense, tiling, tiling.down * helpers_for(tiling))
+    def __init__(self, deferred: Deferred, tiling: Tiling, placing: Placing) -> None:
+        super().__init__(deferred.dense, tiling, placing, tiling.down * helpers_for(tiling))
         self._deferred, self._team = deferred, team_for(tiling)
         self._board_of_moments = self.k.shared(np.float32, 2 * tiling.rows * tiling.down).buffer
         self._has_moments = clusters.Barriers(self.k, tiling.down, helpers_for(tiling))

@@ -80,12 +80,9 @@ class Strips(Weights):
 
 
 def form_for(gemm: Gemm) -> type[Weights]:
-    """A model's other plans may hold the strips too. Both forms together are as large as float32 weights.
-
-    Weights of fp16 would double, which a language model can't afford for its prefill.
-    """
+    """Other plans may hold the strips too. Only of float32 weights are both forms no larger than the file."""
     assert gemm.weights
-    return Strips if gemm.weights.dtype == np.float16 else Squares
+    return Squares if gemm.weights.dtype == np.float32 and gemm.task.reads_wide is None else Strips
 
 
 def in_squares(gemm: Gemm) -> Memory:
