@@ -73,6 +73,8 @@ class Candidate(ABC):
     """A family of kernels. It is a frozen dataclass whose fields are what there is to tune."""
 
     name: ClassVar[str]
+    hidden_microseconds: ClassVar[float] = 0.0
+    """Of its time in a chain of itself: what a model's other kernels overlap, and the tuner can't see."""
 
     @classmethod
     @abstractmethod

@@ -15,6 +15,7 @@ from litefuse.compiler.registry import candidates
 from litefuse.compiler.tuning import search
 from litefuse.compiler.tuning.contest import Contest
 from litefuse.kernels.attention.problem import AttentionParts
+from litefuse.kernels.candidate import Candidate
 from tests.support.case import Case
 from tests.support.compiling import graph_of
 from tests.support.layers import concat, conv, depthwise, matmul, mean, softmax
@@ -119,6 +120,14 @@ def test_one_lucky_time_does_not_win(device):
         2 if choice == default else 1.9 if device.trials.count(choice) == 1 else 2.1
     )
     assert choices(device.model(ONE_LAYER.model, tune=LONG)) == [default]
+
+
+@pytest.mark.parametrize(("rivals", "stays"), [(1.6, True), (1.4, False)])
+def test_a_rival_must_gain_what_neighbours_hide_of_the_default(device, monkeypatch, rivals, stays):
+    monkeypatch.setattr(Candidate, "hidden_microseconds", 0.5)
+    (default,) = choices(device.model(ONE_LAYER.model))
+    device.microseconds = lambda choice: 2 if choice == default else rivals
+    assert (choices(device.model(ONE_LAYER.model, tune=LONG)) == [default]) == stays
 
 
 def test_a_short_budget_goes_to_the_largest_layer_and_the_next_run_goes_on(device):

@@ -100,5 +100,6 @@ class Contest:
 
     def _record(self, times: dict[Candidate, float], worth: float, is_final: bool) -> Record:
         default, fastest = self.search.default, min(times, key=times.__getitem__)
-        winner = fastest if times[fastest] < worth * times[default] else default
+        to_beat = worth * times[default] - default.hidden_microseconds
+        winner = fastest if times[fastest] < to_beat else default
         return Record(choice_of(winner), times[winner], times[default], is_final)

@@ -23,7 +23,12 @@ from litefuse.kernels.gemm.operands import FP16
 from litefuse.kernels.gemm.stages import SwizzledStages
 from litefuse.kernels.resident.matrices import Matrices
 from litefuse.kernels.resident.shares import RUN, Shares, shares_bytes
-from litefuse.kernels.resident.units import SMALL_BUFFERS, clusters_at_once, insist_on_bulk_copies
+from litefuse.kernels.resident.units import (
+    HIDDEN_MICROSECONDS,
+    SMALL_BUFFERS,
+    clusters_at_once,
+    insist_on_bulk_copies,
+)
 from litefuse.kernels.teams import combine_in_team
 from litefuse.lang import Builder, Expr, Variable, clusters
 from litefuse.lang.cluster_ir import Element
@@ -55,6 +60,7 @@ class ClusterAttention(Candidate):
     warpgroups: int
     """Along the queries."""
     name = "cluster attention"
+    hidden_microseconds = HIDDEN_MICROSECONDS
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[ClusterAttention]:

@@ -18,7 +18,12 @@ from litefuse.kernels.gemm.operands import FP16
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.resident.matmul import Matmul, Placing, Tiling
 from litefuse.kernels.resident.norm import NormalisingMatmul, helpers_for
-from litefuse.kernels.resident.units import SMALL_BUFFERS, clusters_at_once, insist_on_bulk_copies
+from litefuse.kernels.resident.units import (
+    HIDDEN_MICROSECONDS,
+    SMALL_BUFFERS,
+    clusters_at_once,
+    insist_on_bulk_copies,
+)
 from litefuse.kernels.resident.weights import LINE, Squares, Strips, form_for, in_squares
 from litefuse.kernels.views import Memory, View
 from litefuse.lang import Builder
@@ -38,6 +43,7 @@ SHORT_MICROSECONDS = 1.6
 @dataclass(frozen=True)
 class ResidentMma(Tiling, Candidate):
     name = "resident mma"
+    hidden_microseconds = HIDDEN_MICROSECONDS
     splits: ClassVar[Sequence[int]] = (1, 2, 4)
 
     @classmethod

@@ -5,6 +5,8 @@ from litefuse.lang import Capabilities
 
 SMALL_BUFFERS = 3072
 """Bytes of shared memory, at most, for barriers, a few numbers of each row, and alignment."""
+HIDDEN_MICROSECONDS = 0.6
+"""About what their neighbours overlap, as timed on Hopper."""
 
 
 def insist_on_bulk_copies(capabilities: Capabilities) -> None:
