@@ -92,7 +92,7 @@ SETUPS = [
     Setup(Target("cuda_fp32", cuda, needs_gpu=True), 18, has=("float_mma", "warpgroup_mma")),
     Setup(Target("cuda_fp16", cuda, "fp16", needs_gpu=True), 18, tensor_cores=True, has=("warpgroup_mma",)),
     Setup(Target("lavapipe_card_fp32", lambda: lavapipe_device("card")), 1),
-    Setup(Target("vulkan_fp32", vulkan_gpu, needs_gpu=True), 18),
+    Setup(Target("vulkan_fp32", vulkan_gpu, needs_gpu=True), 18, has=("float_mma", "float_halves")),
     Setup(Target("vulkan_fp16", vulkan_gpu, "fp16", needs_gpu=True), 18, tensor_cores=True),
 ]
 

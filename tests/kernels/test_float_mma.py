@@ -15,7 +15,8 @@ LARGEST = np.finfo(np.float32).max
 
 
 @pytest.fixture(
-    params=[x for x in TARGETS if x.name in ("simulator_fp32", "cuda_fp32")], ids=lambda x: x.name
+    params=[x for x in TARGETS if x.name in ("simulator_fp32", "cuda_fp32", "vulkan_fp32")],
+    ids=lambda x: x.name,
 )
 def target(request):
     if not request.param.device().capabilities.float_mma:

@@ -16,6 +16,7 @@ from litefuse.compiler import registry
 from litefuse.lang import Capabilities
 from litefuse.runtime.program import Program
 from litefuse.selection import fault_of, find_device, self_test, trust
+from tests.support.matrices import FLOATS
 from tests.support.targets import TARGETS, simulated_cuda_device
 
 
@@ -95,6 +96,7 @@ def test_a_sound_device_passes(target):
 def test_every_family_is_run():
     used = set()
     list(self_test.probes(simulated_cuda_device((9, 0)).capabilities, used))
+    next(self_test.probes(FLOATS, used))
     families = {family for families in registry.FAMILIES.values() for family in families}
     registered = {family.name for family in families if family.__module__.startswith("litefuse.kernels")}
     assert used == registered, "give selection/self_test.py an operator that the new family accepts"

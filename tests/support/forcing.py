@@ -293,6 +293,7 @@ FAMILIES = [
     Family("warpgroup float mma", WITH_WEIGHTS, needs="warpgroup_mma", only_floats=True, thinning=3),
     Family("staged float mma", MATMULS, needs="float_mma"),
     Family("direct float mma", MATMULS + SMALL_MATMULS, needs="float_mma"),
+    Family("direct halves mma", WITH_WEIGHTS, needs="float_halves", only_floats=True),
     Family("staged fma", MATMULS),
     Family("direct fma", MATMULS + SMALL_MATMULS),
     Family(

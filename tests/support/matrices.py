@@ -17,3 +17,4 @@ OPAQUE = {
     "8x8x8_of_8": replace(PLAIN, subgroup_size=8, matrix=MatrixShape(8, 8, 8)),
 }
 DEVICES = {"fragments": replace(PLAIN, subgroup_size=32), **OPAQUE}
+FLOATS = replace(DEVICES["fragments"], float_mma=True, float_halves=True, timed_on="vulkan")

@@ -41,6 +41,8 @@ class Capabilities:
     """One instruction loads a warp's operands of `Mma` from shared memory."""
     float_mma: bool = False
     """Tensor cores multiply floats too, nearly as accurately as multiply-adds, and faster."""
+    float_halves: bool = False
+    """`float_mma` costs so much that three products in fp16 are faster, with the checks that they need."""
     integer_dot: bool = False
     """One instruction adds the products of four bytes to an int32: see `litefuse.lang.packed_bytes`."""
     integer_mma: bool = False

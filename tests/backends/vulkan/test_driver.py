@@ -33,7 +33,8 @@ def test_structures_are_laid_out_as_in_the_header():
         for name, number in re.findall(r"VK_STRUCTURE_TYPE_(\w+) = (\d+)", header)
     }
     known = {name: kind for name, kind in STRUCTURES.items() if f"struct Vk{name} " in header}
-    assert all("CooperativeMatrix" in name for name in STRUCTURES.keys() - known.keys())  # from 1.3.255
+    newer = "CooperativeMatrix|Bfloat16"  # from 1.3.255 and 1.4.311
+    assert all(re.search(newer, name) for name in STRUCTURES.keys() - known.keys())
     for name, kind in known.items():
         assert numbers.get(name.upper()) == kind.TYPE, name
         checks.append(f"sizeof(Vk{name}) == {ctypes.sizeof(kind)}")

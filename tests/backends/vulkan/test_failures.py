@@ -37,13 +37,14 @@ def lose_at_submission(context, patch):
 def lose_while_waiting(context, patch):
     answers = iter([TIMEOUT, TIMEOUT])
     wait = lambda _: context.calls.checked("WaitSemaphores", next(answers, DEVICE_LOST))  # noqa: E731
-    patch.setattr(context._own, "wait", ([0], wait))
+    patch.setattr(context._own, "wait", ([0], wait), raising=False)
+    patch.setattr(context, "poll", lambda ticket, is_set, poll=context.poll: poll(ticket, lambda: 0))
 
 
 def lose_in_silence(context, patch):
     """The specification lets a lost device say that all is done."""
     submit = context.submit
-    patch.setattr(context, "submit", lambda command_buffers: submit([]))
+    patch.setattr(context, "submit", lambda *_: submit([]))
 
 
 @pytest.mark.parametrize("lose", [lose_at_submission, lose_while_waiting, lose_in_silence])
@@ -111,7 +112,7 @@ def test_memory_is_kept_until_the_device_has_done_with_it(monkeypatch):
     buffer = device.allocate(2 << 20)
     ticket = context.submit([])
     with monkeypatch.context() as patch:
-        patch.setattr(context, "is_done", lambda ticket: False)
+        patch.setattr(context, "is_retired", lambda ticket: False)
         del buffer
     assert len(allocator.allocations) == 1
     context.wait(ticket)

@@ -96,6 +96,7 @@ def test_a_call_is_one_submission_and_records_nothing(monkeypatch):
             watched(monkeypatch, device, "CmdDispatch", "BeginCommandBuffer"),
             device.started.context,
         )
+        monkeypatch.setattr(context, "_poll_seconds", 60)  # a wait that sleeps needs a signal
         before = context.submitted
         assert_outputs_match(model(*CHAIN.calls[1]), CHAIN.expected[1])
         assert (context.submitted - before, made) == (1, [])
@@ -103,6 +104,26 @@ def test_a_call_is_one_submission_and_records_nothing(monkeypatch):
         assert context.submitted - before == 4 and "CmdDispatch" not in made
         for outputs, expected in zip(results, CHAIN.expected, strict=True):
             assert_outputs_match(tuple(map(np.asarray, outputs)), expected)
+
+
+@pytest.mark.parametrize("poll_seconds", [60, 1e-9])
+def test_calls_raise_few_interrupts_and_what_they_used_is_freed(poll_seconds, monkeypatch):
+    device = vulkan.as_a_card()
+    context, allocator, _ = device.started
+    monkeypatch.setattr(context, "_poll_seconds", poll_seconds)
+    signals, submit = [], context._submit
+    monkeypatch.setattr(
+        context, "_submit", lambda: signals.append(context._submission.signalSemaphoreCount) or submit()
+    )
+    with on(device).open(CHAIN.model, poison=False) as model:
+        model(*CHAIN.calls[1])
+        held, buffer = len(allocator.allocations), device.allocate(2 << 20)
+        signals.clear()
+        for number in (0, 1, 0):
+            assert_outputs_match(model(*CHAIN.calls[number]), CHAIN.expected[number])
+        assert poll_seconds < 1 or signals == [0] * 3
+        del buffer
+        assert len(allocator.allocations) == held
 
 
 def test_a_rebind_leaves_a_submission_that_is_under_way_alone(monkeypatch):
@@ -173,9 +194,9 @@ def test_a_follower_reads_a_tiny_tensor_without_queueing_behind_later_work(make,
     leader.write(first, values)
     leader.copy(first, second)
     follower.follow(leader)
-    followed, awaited, wait = context.submitted, [], context.wait
+    followed, awaited, wait = context.submitted, [], context.poll
     leader.copy(first, later)
-    monkeypatch.setattr(context, "wait", lambda ticket: awaited.append(ticket) or wait(ticket))
+    monkeypatch.setattr(context, "poll", lambda ticket, x: awaited.append(ticket) or wait(ticket, x))
     result = np.zeros_like(values)
     follower.read(second, result)
     np.testing.assert_array_equal(result, values)

@@ -20,7 +20,7 @@ from litefuse.compiler.passes import rewrite
 from litefuse.lang import Capabilities
 from tests.support.compiling import graph_of
 from tests.support.forcing import case_named
-from tests.support.matrices import DEVICES
+from tests.support.matrices import DEVICES, FLOATS
 
 LINE, QUARTER = np.divmod(np.arange(32)[:, None], 4)
 PAIR, ODD = np.divmod(np.arange(8), 2)
@@ -58,12 +58,15 @@ def test_the_probe_refuses_other_layouts():
 
 
 def test_the_probe_runs_through_a_devices_queue():
-    device = SimulatedDevice(DEVICES["fragments"])
+    device = SimulatedDevice(FLOATS)
 
     def run(kernel, elements):
         return tensor_cores.run_probe(device, device.compile([kernel])[0], kernel, elements)
 
     assert tensor_cores.fragment_order(run) == tensor_cores.AS_GIVEN
+    assert tensor_cores.multiplies_floats(run) and tensor_cores.splits_floats(run)
+    assert not tensor_cores.splits_floats(lambda kernel, x: run(kernel, np.float32(np.float16(x))))
+    assert not tensor_cores.multiplies_floats(lambda kernel, x: run(kernel, x.reshape(32, -1)[::-1].ravel()))
 
 
 @pytest.mark.parametrize(
@@ -84,33 +87,41 @@ def test_the_shape_is_one_that_the_device_lists(shapes, lanes, chosen):
 
 @functools.cache
 def validator():
-    """One that knows SPV_KHR_cooperative_matrix. Debian 12's doesn't, so `scripts/test` fetches one."""
+    """One that knows matrices and bfloat16. Debian 12's doesn't, so `scripts/test` fetches one."""
     fetched = Path(__file__).parents[3] / "build" / "spirv-tools" / "bin"
     if found := shutil.which("spirv-val", path=f"{fetched}{os.pathsep}{os.environ['PATH']}"):
         version = subprocess.run([found, "--version"], capture_output=True, text=True, check=True).stdout
-        if int(re.search(r"(\d{4})\.", version)[1]) >= 2024:
+        if int(re.search(r"(\d{4})\.", version)[1]) >= 2026:
             return found
-    pytest.skip("needs spirv-val of 2024 or later")
+    pytest.skip("needs spirv-val of 2026 or later")
+
+
+def assert_valid(family, case, capabilities, fp16, shared_views=True):
+    def choose(task, accepted):
+        return next((each for each in accepted if each.name == family), accepted[0])
+
+    dialect = Dialect(shared_views=shared_views, float16=True, fragment_order=(0, 2, 1, 3))
+    graph = graph_of(case_named(case).model)
+    rewrite(graph)
+    launches = build_plan(graph, capabilities, fp16, choose).launches
+    sources = [SpirvRenderer(launch.kernel, dialect).source() for launch in launches]
+    source = next(each for each in sources if "OpCooperativeMatrixMulAddKHR" in each)
+    command = [validator(), "--target-env", "vulkan1.2", "-"]
+    result = subprocess.run(command, input=assemble(source), capture_output=True, check=False)
+    assert result.returncode == 0, result.stderr.decode()
 
 
 @pytest.mark.parametrize("shared_views", [False, True], ids=["arrays", "views"])
 @pytest.mark.parametrize("name", ["fragments", "16x16x16_of_64", "8x16x16_of_16"])
 def test_kernels_with_matrices_are_valid(name, shared_views):
-    dialect = Dialect(shared_views=shared_views, float16=True, fragment_order=(0, 2, 1, 3))
     for family, case in [
         ("staged mma", "large_odd_conv_with_followers"),
         ("flash attention", "attention_block-aligned"),
         ("packed mma" if name == "fragments" else "direct mma", "packed_gated-int4_blocks_21"),
     ]:
-        graph = graph_of(case_named(case).model)
-        rewrite(graph)
+        assert_valid(family, case, DEVICES[name], True, shared_views)
 
-        def choose(task, accepted, family=family):
-            return next((each for each in accepted if each.name == family), accepted[0])
 
-        launches = build_plan(graph, DEVICES[name], True, choose).launches
-        sources = [SpirvRenderer(launch.kernel, dialect).source() for launch in launches]
-        source = next(each for each in sources if "OpCooperativeMatrixMulAddKHR" in each)
-        command = [validator(), "--target-env", "vulkan1.2", "-"]
-        result = subprocess.run(command, input=assemble(source), capture_output=True, check=False)
-        assert result.returncode == 0, result.stderr.decode()
+@pytest.mark.parametrize("family", ["staged float mma", "direct float mma", "direct halves mma"])
+def test_kernels_that_split_floats_are_valid(family):
+    assert_valid(family, "large_odd_conv_with_followers", FLOATS, False)

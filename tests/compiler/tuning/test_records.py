@@ -97,6 +97,7 @@ STORED_NAMES = {
     "direct_dot": "rows columns threads_down threads_across split",
     "direct_integer_mma": "rows columns warps split",
     "direct_fma": "rows columns threads_down threads_across split",
+    "direct_halves_mma": "rows columns warps split",
     "direct_mma": "rows columns warps split",
     "direct_tf32_mma": "rows columns warps split",
     "first_layer_mma": "height width columns warps_down",

@@ -11,7 +11,7 @@ from litefuse.backends.vulkan.context import Context
 from litefuse.backends.vulkan.memory import buffer_of
 
 ONE_TIME, SIMULTANEOUS = 0x1, 0x4
-_COMPUTE, _TRANSFER, _HOST = 0x800, 0x1000, 0x4000
+_COMPUTE, _TRANSFER, _HOST, _ALL_COMMANDS = 0x800, 0x1000, 0x4000, 0x10000
 _UNIFORM_READ, _SHADER_READ, _SHADER_WRITE = 0x8, 0x20, 0x40
 _TRANSFER_READ, _TRANSFER_WRITE, _HOST_READ = 0x800, 0x1000, 0x2000
 
@@ -58,6 +58,9 @@ class CommandBuffer:
         self.calls.CmdPipelineBarrier(
             self.handle, before.stages, after.stages, 0, 1, memory, 0, None, 0, None
         )
+
+    def set_event(self, event: int) -> None:
+        self.calls.CmdSetEvent(self.handle, event, _ALL_COMMANDS)
 
     def copy(self, source: Binding, target: Binding) -> None:
         origin, destination = buffer_of(source), buffer_of(target)

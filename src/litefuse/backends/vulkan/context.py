@@ -1,4 +1,7 @@
-"""A logical device and its one queue. Submissions are counted, and a timeline semaphore follows the count."""
+"""A logical device and its one queue. Submissions are counted, and a timeline semaphore follows the count.
+
+Each signal costs the host an interrupt. So a submission whose user polls an event goes without.
+"""
 
 import ctypes
 import itertools
@@ -13,7 +16,7 @@ from typing import Any
 
 from litefuse.backends import forks
 from litefuse.backends.vulkan import structures as vk
-from litefuse.backends.vulkan.driver import TIMEOUT, DeviceLostError
+from litefuse.backends.vulkan.driver import EVENT_SET, TIMEOUT, DeviceLostError
 from litefuse.backends.vulkan.physical import PhysicalDevice
 from litefuse.errors import DeviceError
 
@@ -26,6 +29,8 @@ SLEEP_NANOSECONDS = 50_000_000
 """Of one wait in the driver, after which Ctrl-C is seen."""
 MOST_AHEAD = 256
 """Submissions that may be under way. Each can hold memory."""
+MOST_UNSIGNALLED = 64
+"""One in so many submissions signals anyway, so that a queue which is never idle frees its objects too."""
 MOST_COMMAND_BUFFERS = 3
 """Of one submission."""
 
@@ -39,7 +44,10 @@ class Context:
         self.calls.GetDeviceQueue(self.handle, physical.queue_family, 0, ctypes.byref(self._queue))
         timeline = vk.SemaphoreCreateInfo(pNext=vk.SemaphoreTypeCreateInfo(semaphoreType=TIMELINE))
         self._semaphore = vk.handles(self.create("Semaphore", timeline))
-        self.submitted = self._completed = 0
+        self.submitted = self._polled = 0
+        """The last ticket, and the last that doesn't signal the semaphore."""
+        self._done = self._retired = 0
+        """Up to where the commands have run, and up to where Vulkan says that their objects are free."""
         self._tickets, self._lock = itertools.count(1), threading.Lock()
         self._ticket, self._command_buffers = vk.handles(0), (ctypes.c_void_p * MOST_COMMAND_BUFFERS)()
         self._submission = vk.SubmitInfo(
@@ -47,7 +55,6 @@ class Context:
                 signalSemaphoreValueCount=1, pSignalSemaphoreValues=self._ticket
             ),
             pCommandBuffers=self._command_buffers,
-            signalSemaphoreCount=1,
             pSignalSemaphores=self._semaphore,
         )
         self._submit = partial(self.calls.QueueSubmit, self._queue, 1, ctypes.addressof(self._submission), 0)
@@ -75,12 +82,12 @@ class Context:
         weakref.finalize(owner, self._release, release).atexit = False  # the driver frees all anyway
 
     def _release(self, release: Callable[[], object]) -> None:
-        """It takes no lock, since it may run in the middle of anything."""
+        """It waits for no lock, since it may run in the middle of anything."""
         if "vulkan" in forks.inherited:
             return
         ticket = self.submitted
         with suppress(DeviceError):
-            if not (self.calls.is_lost or self.is_done(ticket)):
+            if not (self.calls.is_lost or self.is_retired(ticket)):
                 self._releases.append((ticket, release))
                 return
         release()
@@ -89,23 +96,28 @@ class Context:
         with suppress(IndexError):  # other threads take them too
             while True:
                 ticket, release = self._releases.popleft()
-                if ticket > self._completed:
+                if ticket > self._retired:
                     self._releases.appendleft((ticket, release))
                     return
                 release()
 
     # Work
 
-    def submit(self, command_buffers: Sequence[int]) -> int:
-        """Gives its ticket, to wait for."""
+    def submit(self, command_buffers: Sequence[int], is_polled: bool = False) -> int:
+        """Gives its ticket, to wait for. If it `is_polled`, the caller will `poll` an event that it sets."""
         self.require_sound()
-        if self.submitted - self._completed >= MOST_AHEAD:
+        if command_buffers and self.submitted - self._retired >= MOST_AHEAD:
             self.wait(self.submitted - MOST_AHEAD // 2)
+            self.is_retired(self.submitted)
         with self._lock:
             count = self._submission.commandBufferCount = len(command_buffers)
             self._command_buffers[:count] = command_buffers  # type: ignore[call-overload]
             try:
                 ticket = self._ticket[0] = next(self._tickets)
+                signals = not (is_polled and self._poll_seconds and ticket % MOST_UNSIGNALLED)
+                self._submission.signalSemaphoreCount = signals
+                if not signals:
+                    self._polled = ticket
                 self._submit()
                 self.submitted = ticket
             except BaseException:
@@ -114,22 +126,49 @@ class Context:
         return ticket
 
     def is_done(self, ticket: int) -> bool:
-        if (ticket := min(ticket, self.submitted)) > self._completed:
+        return min(ticket, self.submitted) <= self._done or self.is_retired(ticket)
+
+    def is_retired(self, ticket: int) -> bool:
+        if (ticket := min(ticket, self.submitted)) > self._retired:
             value = ctypes.c_uint64()
             self.calls.GetSemaphoreCounterValue(self.handle, self._semaphore[0], ctypes.byref(value))
-            self._completed = max(self._completed, min(value.value, self.submitted))
-        return ticket <= self._completed
+            self._retire(min(value.value, self.submitted))
+        if ticket > self._retired and self._lock.acquire(blocking=False):
+            try:
+                if self._done == self.submitted:  # so this returns at once
+                    self.calls.QueueWaitIdle(self._queue)
+                    self._retire(self.submitted)
+            finally:
+                self._lock.release()
+        return ticket <= self._retired
 
-    def wait(self, ticket: int) -> None:
+    def _retire(self, ticket: int) -> None:
+        self._retired, self._done = max(self._retired, ticket), max(self._done, ticket)
+
+    def poll(self, ticket: int, is_set: Callable[[], int]) -> bool:
+        """Wait for a submission that ends by setting an event. Gives whether it has."""
+        end = time.perf_counter() + self._poll_seconds
+        while is_set() != EVENT_SET:
+            if time.perf_counter() >= end:
+                self.wait(ticket, polls=False)
+                return is_set() == EVENT_SET
+        self._done = max(self._done, ticket)
+        if self._releases:
+            self.tidy()
+        return True
+
+    def wait(self, ticket: int, polls: bool = True) -> None:
         self.require_sound()
-        if (ticket := min(ticket, self.submitted)) > self._completed:
+        if (ticket := min(ticket, self.submitted)) > self._done:
+            if ticket <= self._polled:  # it may have had no signal of its own
+                ticket = self.submit(())
             value, wait = getattr(self._own, "wait", None) or self._threads_wait()
-            value[0], end = ticket, time.perf_counter() + self._poll_seconds
+            value[0], end = ticket, time.perf_counter() + polls * self._poll_seconds
             while wait(0 if time.perf_counter() < end else SLEEP_NANOSECONDS) == TIMEOUT:
                 self.require_sound()
-            self._completed = max(self._completed, ticket)
+            self._retire(ticket)
         if self._releases:
-            self._collect()
+            self.tidy()
 
     def _threads_wait(self) -> tuple[Any, Callable[[int], int]]:
         """Where this thread puts its ticket, and a call that waits for that."""
@@ -144,7 +183,7 @@ class Context:
     def tidy(self) -> None:
         """Release what the device has done with by now."""
         if self._releases:
-            self.is_done(self.submitted)
+            self.is_retired(self.submitted)
             self._collect()
 
 

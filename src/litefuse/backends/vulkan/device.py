@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -67,7 +68,14 @@ class VulkanDevice(KernelDevice):
     @cached_property
     def capabilities(self) -> Capabilities:  # type: ignore[override]
         physical, fragments = self.physical, bool(self.dialect.fragment_order)
-        return tensor_cores.with_tensor_cores(physical.capabilities, physical.matrix_shapes, fragments)
+        found = tensor_cores.with_tensor_cores(physical.capabilities, physical.matrix_shapes, fragments)
+        has_bfloat16 = (
+            fragments and physical.is_fast_at_bfloat16 and tensor_cores.WIDE in physical.bfloat16_shapes
+        )
+        run = partial(self._probe, self.dialect)
+        if has_bfloat16 and tensor_cores.multiplies_floats(run):
+            return replace(found, float_mma=True, float_halves=tensor_cores.splits_floats(run))
+        return found
 
     @cached_property
     def dialect(self) -> Dialect:
@@ -75,14 +83,12 @@ class VulkanDevice(KernelDevice):
         plain = self.physical.dialect
         if not tensor_cores.may_have_fragments(self.physical.capabilities, self.physical.matrix_shapes):
             return plain
-
-        def run(kernel: Kernel, elements: Array) -> Array:
-            source = SpirvRenderer(kernel, plain._replace(fragment_order=tensor_cores.AS_GIVEN)).source()
-            return tensor_cores.run_probe(
-                self, self.started.pipelines.build(source, kernel), kernel, elements
-            )
-
+        run = partial(self._probe, plain._replace(fragment_order=tensor_cores.AS_GIVEN))
         return plain._replace(fragment_order=tensor_cores.fragment_order(run))
+
+    def _probe(self, dialect: Dialect, kernel: Kernel, elements: Array) -> Array:
+        pipeline = self.started.pipelines.build(SpirvRenderer(kernel, dialect).source(), kernel)
+        return tensor_cores.run_probe(self, pipeline, kernel, elements)
 
     @property
     def started(self) -> _Started:

@@ -12,7 +12,7 @@ from litefuse.errors import DeviceError
 
 VERSION_1_2, VERSION_1_3 = 1 << 22 | 2 << 12, 1 << 22 | 3 << 12
 LIBRARY = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(sys.platform, "libvulkan.so.1")
-TIMEOUT, DEVICE_LOST, INCOMPATIBLE_DRIVER = 2, -4, -9
+TIMEOUT, EVENT_SET, DEVICE_LOST, INCOMPATIBLE_DRIVER = 2, 3, -4, -9
 _OUT_OF = {-1: "host memory", -2: "device memory", -5: "addresses to map memory at", -10: "allocations"}
 _ERRORS = {-3: "it failed to start", -6: "a layer is missing", INCOMPATIBLE_DRIVER: "no driver was found"}
 
@@ -28,14 +28,14 @@ _TABLE = {
         CreateDescriptorSetLayout:pppp CreateDescriptorPool:pppp AllocateDescriptorSets:ppp
         CreateCommandPool:pppp AllocateCommandBuffers:ppp ResetCommandPool:pqi BeginCommandBuffer:pp
         EndCommandBuffer:p CreateSemaphore:pppp WaitSemaphores:ppq GetSemaphoreCounterValue:pqp
-        QueueSubmit:pipq QueueWaitIdle:p""",
+        QueueSubmit:pipq QueueWaitIdle:p CreateEvent:pppp ResetEvent:pq GetEventStatus:pq""",
     "void": """
         GetPhysicalDeviceProperties2:pp GetPhysicalDeviceFeatures2:pp GetPhysicalDeviceMemoryProperties:pp
         GetPhysicalDeviceQueueFamilyProperties:ppp GetDeviceQueue:piip GetBufferMemoryRequirements:pqp
         UpdateDescriptorSets:pipip CmdBindPipeline:piq CmdBindDescriptorSets:piqiipip CmdDispatch:piii
-        CmdPipelineBarrier:piiiipipip CmdCopyBuffer:pqqip CmdUpdateBuffer:pqqqp CmdFillBuffer:pqqqi
+        CmdPipelineBarrier:piiiipipip CmdCopyBuffer:pqqip CmdUpdateBuffer:pqqqp CmdSetEvent:pqi
         DestroyBuffer:pqp FreeMemory:pqp DestroyShaderModule:pqp DestroyPipelineCache:pqp DestroyPipeline:pqp
-        DestroyDescriptorPool:pqp DestroyCommandPool:pqp""",
+        DestroyDescriptorPool:pqp DestroyCommandPool:pqp DestroyEvent:pqp""",
     "address": "GetBufferDeviceAddress:pp",
 }
 """By what they return. An argument is a pointer, or an integer of 32 bits (i) or 64 (q)."""

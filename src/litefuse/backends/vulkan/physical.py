@@ -19,7 +19,7 @@ INTEGRATED, DISCRETE, VIRTUAL = 1, 2, 3
 NVIDIA_DRIVER, LAVAPIPE = 4, 13
 BASIC_AND_SHUFFLE = 0x11
 INDEPENDENT_BUT_FOR_64, INDEPENDENT = 0, 1
-FLOAT16, FLOAT32, SUBGROUP_SCOPE = 0, 1, 3
+FLOAT16, FLOAT32, BFLOAT16, SUBGROUP_SCOPE = 0, 1, 1000141000, 3
 MOST_BUFFER_BYTES = 1 << 31
 
 SIZE_CONTROL, SHARED_LAYOUT = "VK_EXT_subgroup_size_control", "VK_KHR_workgroup_memory_explicit_layout"
@@ -35,6 +35,7 @@ _FEATURES = {
     vk.PhysicalDeviceSubgroupSizeControlFeatures: SIZE_CONTROL,
     vk.PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR: SHARED_LAYOUT,
     vk.PhysicalDeviceCooperativeMatrixFeaturesKHR: MATRICES,
+    vk.PhysicalDeviceShaderBfloat16FeaturesKHR: "VK_KHR_shader_bfloat16",
 }
 """With the extension that each needs."""
 _PROPERTIES = {
@@ -75,6 +76,8 @@ class PhysicalDevice:
     """Each one's flags, and the bytes of its heap."""
     matrix_shapes: list[tuple[int, int, int]]
     """(M, N, K) of the products of fp16 matrices into float32 sums that a subgroup makes."""
+    bfloat16_shapes: list[tuple[int, int, int]]
+    """The same for bfloat16."""
 
     @classmethod
     def examined(cls, instance: Instance, handle: int) -> "PhysicalDevice":
@@ -98,9 +101,8 @@ class PhysicalDevice:
         calls.GetPhysicalDeviceMemoryProperties(handle, memory)
         types = memory.memoryTypes[: memory.memoryTypeCount]
         memory_types = [(each.propertyFlags, memory.memoryHeaps[each.heapIndex].size) for each in types]
-        return cls(
-            instance, handle, extensions, facts, family, memory_types, _shapes(instance, handle, facts)
-        )
+        halves, bfloats = (_shapes(instance, handle, facts, operand) for operand in (FLOAT16, BFLOAT16))
+        return cls(instance, handle, extensions, facts, family, memory_types, halves, bfloats)
 
     def enabled(self) -> tuple[list[Any], list[str]]:
         """The structures of the features that we use, and the extensions."""
@@ -120,6 +122,11 @@ class PhysicalDevice:
     @property
     def is_gpu(self) -> bool:
         return self.facts["deviceType"] in (INTEGRATED, DISCRETE, VIRTUAL)
+
+    @property
+    def is_fast_at_bfloat16(self) -> bool:
+        """Six such MMAs beat multiply-adds on NVIDIA's data-centre GPUs, whose units hold 64 warps."""
+        return bool(self.facts["shaderWarpsPerSM"] >= 64)
 
     @property
     def can_require_subgroups(self) -> bool:
@@ -188,15 +195,18 @@ class PhysicalDevice:
         return int(facts["shaderSMCount"] or arrays * facts["computeUnitsPerShaderArray"] or guess)
 
 
-def _shapes(instance: Instance, handle: int, facts: dict[str, Any]) -> list[tuple[int, int, int]]:
-    needs = ("cooperativeMatrix", "vulkanMemoryModel", "shaderFloat16", "computeFullSubgroups")
+def _shapes(
+    instance: Instance, handle: int, facts: dict[str, Any], operand: int
+) -> list[tuple[int, int, int]]:
+    needs = ["cooperativeMatrix", "vulkanMemoryModel", "computeFullSubgroups"]
+    needs.append("shaderFloat16" if operand == FLOAT16 else "shaderBFloat16CooperativeMatrix")
     if not all(facts[name] for name in needs):
         return []
     query = instance.calls.GetPhysicalDeviceCooperativeMatrixPropertiesKHR
     return [
         (x.MSize, x.NSize, x.KSize)
         for x in listed(query, vk.CooperativeMatrixPropertiesKHR, handle)
-        if (x.AType, x.BType, x.CType, x.ResultType) == (FLOAT16, FLOAT16, FLOAT32, FLOAT32)
+        if (x.AType, x.BType, x.CType, x.ResultType) == (operand, operand, FLOAT32, FLOAT32)
         and x.scope == SUBGROUP_SCOPE
         and not x.saturatingAccumulation
     ]

@@ -4,12 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.backends.interface import Binding, Queue
-from litefuse.backends.vulkan.commands import COPIES, HOST, ONE_TIME, SIMULTANEOUS, WRITES, CommandBuffer
+from litefuse.backends.vulkan import structures as vk
+from litefuse.backends.vulkan.commands import COPIES, HOST, ONE_TIME, SIMULTANEOUS, CommandBuffer
 from litefuse.backends.vulkan.context import LATEST, Context
 from litefuse.backends.vulkan.memory import Allocator, Use, buffer_of
 from litefuse.backends.vulkan.recording import VulkanRecording
@@ -29,26 +31,27 @@ class Lane:
         """Of its last submission, until that has been waited for."""
         self._used: deque[tuple[int, CommandBuffer]] = deque()
         self._staging: Binding | None = None
-        # A lost device may say that all is done. So the last command writes a word, which the host checks.
-        word = self._word = allocator.allocate(4, Use.STAGING)
-        self._witness = Binding(word, 0, 4).array.view(np.uint32).data
+        # A lost device may say that all is done. So the last command sets an event, which the host checks.
+        event = context.create("Event", vk.EventCreateInfo())
+        context.on_drop(self, context.destroyer("Event", event))
+        self._is_set = partial(context.calls.GetEventStatus, context.handle, event)
+        self._reset = partial(context.calls.ResetEvent, context.handle, event)
         self._ending = ending = CommandBuffer(context)
-        with ending.recording(SIMULTANEOUS, COPIES):
-            context.calls.CmdFillBuffer(ending.handle, word.handle, word.start, 4, 1)
-            ending.barrier(WRITES, HOST)
+        with ending.recording(SIMULTANEOUS, HOST):
+            ending.set_event(event)
         self._last_ending = 0
 
     @contextmanager
     def copies(self, *then: int) -> Iterator[CommandBuffer]:
         """A command buffer for once. It is submitted afterwards, with these after it."""
-        is_free = self._used and self.context.is_done(self._used[0][0])
+        is_free = self._used and self.context.is_retired(self._used[0][0])
         commands = self._used.popleft()[1] if is_free else CommandBuffer(self.context)
         with commands.recording(ONE_TIME, COPIES):
             yield commands
         self._submit(commands.handle, *then)
         self._used.append((self.ticket, commands))
 
-    def start(self, recording: VulkanRecording, *then: int) -> None:
+    def start(self, recording: VulkanRecording, *then: int, is_polled: bool = False) -> None:
         updates = recording.pending_updates()
         recording.ticket = LATEST
         if updates:
@@ -56,30 +59,31 @@ class Lane:
                 for update in updates:
                     commands.update(*update)
         else:
-            self._submit(recording.commands.handle, *then)
+            self._submit(recording.commands.handle, *then, is_polled=is_polled)
         recording.was_submitted(self.ticket)
 
-    def _submit(self, *command_buffers: int) -> None:
+    def _submit(self, *command_buffers: int, is_polled: bool = False) -> None:
         self.ticket = LATEST
-        self.ticket = self.context.submit(command_buffers)
+        self.ticket = self.context.submit(command_buffers, is_polled)
 
-    def end(self, recording: VulkanRecording | None = None) -> None:
+    def _end(self, recording: VulkanRecording | None, is_polled: bool) -> None:
         """Submit this too, and then what lets the host read all that was written."""
-        self.context.wait(self._last_ending)  # one that nobody waited for would write the word too
-        self.ticket, self._witness[0] = LATEST, 0
+        self.context.wait(self._last_ending)  # one that nobody waited for would set the event too
+        self.ticket = self._last_ending = LATEST
+        self._reset()
         if recording:
-            self.start(recording, self._ending.handle)
+            self.start(recording, self._ending.handle, is_polled=is_polled)
         else:
-            self._submit(self._ending.handle)
+            self._submit(self._ending.handle, is_polled=is_polled)
         self._last_ending = self.ticket
 
-    def finish(self) -> None:
-        """Wait until the host can read all that was written."""
+    def finish(self, recording: VulkanRecording | None = None) -> None:
+        """Submit this too, and wait until the host can read all that was written."""
         context = self.context
-        if self.ticket != self._last_ending:
-            self.end()
-        context.wait(self.ticket)
-        if not self._witness[0]:
+        if recording or self.ticket == LATEST or self.ticket != self._last_ending:
+            self._end(recording, is_polled=True)
+        context.require_sound()
+        if not context.poll(self.ticket, self._is_set):
             context.calls.is_lost = True
             context.require_sound()
         self.ticket = 0
@@ -87,7 +91,7 @@ class Lane:
     def follow(self) -> None:
         """Its next wait takes in all that the device has now, and if it can be, nothing later."""
         if self.context.is_done(self._last_ending):
-            self.end()
+            self._end(None, is_polled=False)
         else:
             self.ticket = LATEST
 
@@ -159,9 +163,7 @@ class VulkanQueue(Queue):
 
     def run(self, recording: VulkanRecording) -> None:
         with self._lock:
-            lane = self._lane_in(recording.context)
-            lane.end(recording)
-            lane.finish()
+            self._lane_in(recording.context).finish(recording)
 
     def wait(self) -> None:
         with self._lock:

@@ -105,6 +105,7 @@ PhysicalDeviceSubgroupSizeControlFeatures 1000225002 subgroupSizeControl compute
 PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR 1000336000 workgroupMemoryExplicitLayout _scalar
     workgroupMemoryExplicitLayout8BitAccess workgroupMemoryExplicitLayout16BitAccess
 PhysicalDeviceCooperativeMatrixFeaturesKHR 1000506000 cooperativeMatrix _rest
+PhysicalDeviceShaderBfloat16FeaturesKHR 1000141000 shaderBFloat16Type _dot shaderBFloat16CooperativeMatrix
 
 BufferCreateInfo 12 flags size:u64 usage sharingMode queueFamilyIndexCount pQueueFamilyIndices:ptr
 BufferDeviceAddressInfo 1000244001 buffer:u64
@@ -137,6 +138,7 @@ CommandBufferAllocateInfo 40 commandPool:u64 level commandBufferCount
 CommandBufferBeginInfo 42 flags pInheritanceInfo:ptr
 MemoryBarrier 46 srcAccessMask dstAccessMask
 BufferCopy - srcOffset:u64 dstOffset:u64 size:u64
+EventCreateInfo 10 flags
 SemaphoreCreateInfo 9 flags
 SemaphoreTypeCreateInfo 1000207002 semaphoreType initialValue:u64
 SemaphoreWaitInfo 1000207004 flags semaphoreCount pSemaphores:ptr pValues:ptr

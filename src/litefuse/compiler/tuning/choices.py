@@ -30,6 +30,7 @@ from litefuse.kernels.gemm.float_warpgroup import WarpgroupFloatMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
 from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
 from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
+from litefuse.kernels.gemm.mma_halves import DirectHalvesMma
 from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
 from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
@@ -60,6 +61,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     DirectDot: "direct_dot",
     DirectFloatMma: "direct_tf32_mma",
     DirectFma: "direct_fma",
+    DirectHalvesMma: "direct_halves_mma",
     DirectIntegerMma: "direct_integer_mma",
     DirectMma: "direct_mma",
     FirstLayerMma: "first_layer_mma",

@@ -5,6 +5,7 @@ from litefuse.kernels.gemm.float_warpgroup import WarpgroupFloatMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
 from litefuse.kernels.gemm.fma_staged import StagedDot, StagedFma
 from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, DirectMma
+from litefuse.kernels.gemm.mma_halves import DirectHalvesMma
 from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
 from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
 
@@ -15,6 +16,7 @@ MATMULS: list[type[Candidate]] = [
     WarpgroupFloatMma,
     StagedFloatMma,
     DirectFloatMma,
+    DirectHalvesMma,
     StagedFma,
     DirectFma,
     IntegerWarpgroupMma,

@@ -15,6 +15,7 @@ from litefuse.ir.ops.linear import ByteOperands, Conv
 from litefuse.ir.sizes import common_divisor, hint
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.epilogue import OutputSlot
+from litefuse.kernels.gemm.halves import fit_halves
 from litefuse.kernels.gemm.integers import column_terms, image_word, weight_words
 from litefuse.kernels.gemm.packing import Layout, canonical_tile, packed, read_packed
 from litefuse.kernels.gemm.quantized import PackedWeights
@@ -136,6 +137,11 @@ class Gemm(ABC):
         if weights is None or not weights.fact(are_moderate):
             return Floats.ANY
         return Floats.SHORT if weights.fact(are_short) else Floats.MODERATE
+
+    @functools.cached_property
+    def fits_halves(self) -> bool:
+        """Whether B is weights that pairs of fp16 values can stand for."""
+        return self.weights is not None and self.weights.fact(fit_halves)
 
     @functools.cached_property
     def a_cost(self) -> int:

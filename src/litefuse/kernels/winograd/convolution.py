@@ -160,6 +160,7 @@ class _Stages:
         as_gemm(self.matmul).fits_fp16 = self._fp16  # no transformed weight is larger than the largest
         known = as_gemm(task).b_floats
         as_gemm(self.matmul).b_floats = Floats.MODERATE if known is Floats.SHORT else known
+        as_gemm(self.matmul).fits_halves = task.capabilities.float_halves and as_gemm(task).fits_halves
 
         proposed: list[Candidate] = []
         for family in MATMULS:

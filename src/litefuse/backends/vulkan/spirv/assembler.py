@@ -25,8 +25,8 @@ OPCODES = _numbered(
     IEqual=170 ULessThan=176 SLessThan=177 ULessThanEqual=178 SLessThanEqual=179 FOrdEqual=180
     FOrdLessThan=184 FOrdLessThanEqual=188 ShiftRightLogical=194 ShiftRightArithmetic=195 ShiftLeftLogical=196
     BitwiseOr=197 BitwiseXor=198 BitwiseAnd=199 Not=200 BitFieldSExtract=202 BitFieldUExtract=203
-    ControlBarrier=224 AtomicAnd=240 AtomicOr=241 Phi=245 LoopMerge=246 SelectionMerge=247 Label=248
-    Branch=249 BranchConditional=250 Return=253 ReturnValue=254 GroupNonUniformShuffleXor=346
+    ControlBarrier=224 MemoryBarrier=225 AtomicAnd=240 AtomicOr=241 Phi=245 LoopMerge=246 SelectionMerge=247
+    Label=248 Branch=249 BranchConditional=250 Return=253 ReturnValue=254 GroupNonUniformShuffleXor=346
     TypeCooperativeMatrixKHR=4456 CooperativeMatrixLoadKHR=4457 CooperativeMatrixStoreKHR=4458
     CooperativeMatrixMulAddKHR=4459 CooperativeMatrixLengthKHR=4460
     """
@@ -41,6 +41,7 @@ ENUMERANTS = _numbered(
     Function=7 PhysicalStorageBuffer=5349 Block=2 ArrayStride=6 BuiltIn=11 Aliased=20 NonWritable=24
     Binding=33 DescriptorSet=34 Offset=35 NoContraction=42 WorkgroupId=26 LocalInvocationId=27 None=0 Unroll=1
     DontUnroll=2 PartialCount=256 Aligned=2 NonPrivatePointer=32
+    BFloat16TypeKHR=5116 BFloat16CooperativeMatrixKHR=5118 BFloat16KHR=0
     """
 )
 GLSL_FUNCTIONS = _numbered(

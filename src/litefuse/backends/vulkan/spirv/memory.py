@@ -36,7 +36,9 @@ class Memory:
         addresses: Sequence[str],
         name_of: Callable[[Expr], str],
         remembered: Callable[[Any, Callable[[], str]], str],
+        all_writable: bool,
     ) -> None:
+        self._all_writable = all_writable
         self._module, self._name_of, self._remembered = module, name_of, remembered
         self._addresses = dict(zip(kernel.parameters, addresses, strict=True))
         self._starts, self._shared_bytes = dict[ir.Buffer, int](), 0
@@ -119,7 +121,9 @@ class Memory:
         dialect, is_shared = self._module.dialect, buffer.space is Space.SHARED
         if is_shared and not dialect.shared_views:
             return self._widths[buffer]
-        if nbytes >= WORD or nbytes not in (dialect.narrow_shared if is_shared else dialect.narrow_storage):
+        # Without 64-bit integers a pointer comes from a bitcast, which spirv-val refuses for narrow types.
+        narrow = dialect.narrow_shared if is_shared else dialect.narrow_storage if dialect.int64 else ()
+        if nbytes >= WORD or nbytes not in narrow:
             return min(VECTOR, max(WORD, nbytes))
         bits = 8 * nbytes
         self._module.require(
@@ -192,7 +196,7 @@ class Memory:
             low = start.member(0, UINT).op("IAddCarry", offset, type="%two_words")
             high = start.member(1, UINT) + low.member(1, UINT)
             address = low.member(0, UINT).op("CompositeConstruct", high, type=UVEC2).name
-        if buffer.space is Space.OUTPUT:
+        if buffer.space is Space.OUTPUT or self._all_writable:
             block = module.declare(f"%Written{width}", f"OpTypeStruct {element}", "Block", "0 Offset 0")
         else:
             decorations = "Block", "0 Offset 0", "0 NonWritable"

@@ -15,6 +15,7 @@ from litefuse.backends.vulkan.spirv.dialect import Dialect
 
 BOOL, FLOAT, UINT, ULONG, HALF = "%bool", "%float", "%uint", "%ulong", "%half"
 VEC2, HALF2, UVEC2, UVEC3, UVEC4 = "%vec2", "%half2", "%uvec2", "%uvec3", "%uvec4"
+BFLOAT, BFLOAT2 = "%bfloat", "%bfloat2"
 BY_BYTES = {1: "%uchar", 2: "%ushort", 4: UINT, 8: UVEC2, 16: UVEC4}
 """The type of an access of each size."""
 WORKGROUP_SCOPE, SUBGROUP_SCOPE = 2, 3
@@ -24,18 +25,20 @@ _TYPES = {
     BOOL: "OpTypeBool",
     FLOAT: "OpTypeFloat 32",
     HALF: "OpTypeFloat 16",
+    BFLOAT: "OpTypeFloat 16 BFloat16KHR",
     "%uchar": "OpTypeInt 8 0",
     "%ushort": "OpTypeInt 16 0",
     UINT: "OpTypeInt 32 0",
     ULONG: "OpTypeInt 64 0",
     VEC2: "OpTypeVector %float 2",
     HALF2: "OpTypeVector %half 2",
+    BFLOAT2: "OpTypeVector %bfloat 2",
     UVEC2: "OpTypeVector %uint 2",
     UVEC3: "OpTypeVector %uint 3",
     UVEC4: "OpTypeVector %uint 4",
     "%two_words": "OpTypeStruct %uint %uint",
 }
-_NEEDS = {HALF: "Float16", ULONG: "Int64"}
+_NEEDS = {HALF: ["Float16"], ULONG: ["Int64"], BFLOAT: ["BFloat16TypeKHR", "SPV_KHR_bfloat16"]}
 
 
 class Module:
@@ -93,7 +96,7 @@ class Module:
                 if token in _TYPES:
                     self.declare(token)
             if name in _NEEDS:
-                self.require(_NEEDS[name])
+                self.require(*_NEEDS[name])
             self._declarations[name] = definition
             for each in decorations:
                 self.decorate(name, each)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from litefuse.backends.vulkan.spirv import matrices
+from litefuse.backends.vulkan.spirv import floats, matrices
 from litefuse.backends.vulkan.spirv.arguments import load_arguments
 from litefuse.backends.vulkan.spirv.dialect import Dialect
 from litefuse.backends.vulkan.spirv.elements import TYPES, decode, encode
@@ -26,8 +26,10 @@ from litefuse.lang.expr import Expr
 from litefuse.lang.schedule import postorder
 from litefuse.lang.types import Type
 
-ORDERS_SHARED_MEMORY = 0x108
-"""A barrier's semantics: AcquireRelease and WorkgroupMemory."""
+T = TypeVar("T")
+
+ORDERS_SHARED_MEMORY, ORDERS_TENSORS = 0x108, 0x48
+"""A barrier's semantics: AcquireRelease, with WorkgroupMemory or UniformMemory."""
 AVAILABLE_AND_VISIBLE = 0x6000
 
 
@@ -51,7 +53,8 @@ class SpirvRenderer:
         self.symbols: dict[str, str] = {}
         """The ids of the values that the device or a statement supplies."""
         self._products = _fusable_products(statements)
-        self._names: dict[Any, str] = {}
+        self._holds_loads, self._has_new_loads = any(isinstance(x, ir.Mma) for x in statements), False
+        self._names: dict[Any, Any] = {}
         """What the enclosing blocks have computed."""
         self._loaded: dict[Expr, tuple[list[Value], int]] = {}
         """A lane is decoded at its first use, so that nothing waits for a load before that."""
@@ -63,7 +66,7 @@ class SpirvRenderer:
     def _main(self, _: list[str]) -> None:
         module, kernel = self.module, self.kernel
         addresses, first_group, uniforms = load_arguments(module, kernel)
-        self.memory = Memory(module, kernel, addresses, self.name_of, self._remembered)
+        self.memory = Memory(module, kernel, addresses, self.name_of, self._remembered, self._holds_loads)
         self.symbols |= {f"u{number}": name for number, name in enumerate(uniforms)}
         self.symbols["thread"] = self._built_in("LocalInvocationId")
         self.symbols["group"] = module.op("IAdd", UINT, self._built_in("WorkgroupId"), first_group)
@@ -84,6 +87,8 @@ class SpirvRenderer:
 
     def _statement(self, statement: ir.Statement) -> None:
         module = self.module
+        if isinstance(statement, ir.Mma) and self._has_new_loads and self._holds_loads:
+            self._hold_loads()
         match statement:
             case ir.Let(value):
                 if value not in self._products:
@@ -98,6 +103,7 @@ class SpirvRenderer:
                 is_whole = count.is_constant and unroll >= count.value
                 control = "Unroll" if is_whole else "DontUnroll" if unroll == 1 else f"PartialCount {unroll}"
                 with module.loop(self.name_of(count), control) as name:
+                    self._has_new_loads = True  # from the turn before
                     self.symbols[counter.value] = name
                     self._block(statement.body)
             case ir.When(condition):
@@ -109,6 +115,8 @@ class SpirvRenderer:
                 self._barrier(SUBGROUP_SCOPE)
             case ir.Shuffle(result, value, mask):
                 self.symbols[result.value] = self._shuffle(self._value(value), mask).name
+            case ir.FloatMma():
+                matrices.multiply_floats(module, self._parts_of, statement)
             case _ if isinstance(statement, matrices.STATEMENTS):
                 matrices.render(module, self.memory, self.name_of, statement)
             case _:
@@ -129,6 +137,7 @@ class SpirvRenderer:
     def _load(self, lanes: list[Expr]) -> None:
         buffer, (index, where) = lanes[0].value.buffer, lanes[0].args
         condition = None if where.is_true else self.name_of(where)
+        self._has_new_loads |= buffer.space is not ir.Space.SHARED
         names = self.memory.load(buffer, index, bytes_of(buffer, lanes), condition)
         words = [Value(self.module, UINT, name) for name in names]
         for number, lane in enumerate(lanes):
@@ -151,6 +160,16 @@ class SpirvRenderer:
         semantics = module.uint(ORDERS_SHARED_MEMORY | AVAILABLE_AND_VISIBLE * module.has_matrices)
         module.line(f"OpControlBarrier {module.uint(scope)} {module.uint(scope)} {semantics}")
 
+    def _hold_loads(self) -> None:
+        """NVIDIA's driver would save registers by starting each load just before its use.
+
+        This fence costs no time, and loads of writable memory don't cross it.
+        """
+        module, self._has_new_loads = self.module, False
+        module.require("GroupNonUniform")
+        semantics = module.uint(ORDERS_TENSORS | AVAILABLE_AND_VISIBLE)
+        module.line(f"OpMemoryBarrier {module.uint(SUBGROUP_SCOPE)} {semantics}")
+
     def _shuffle(self, value: Value, mask: int) -> Value:
         module = self.module
         if value.type == ULONG:  # which would take a feature of its own
@@ -163,7 +182,7 @@ class SpirvRenderer:
 
     def name_of(self, value: Expr) -> str:
         """Its id. It is computed here, unless an enclosing block has done that."""
-        name = self._names.get(value)
+        name: str | None = self._names.get(value)
         if name is None:
             name = self._names[value] = self._compute(value)
         return name
@@ -171,10 +190,14 @@ class SpirvRenderer:
     def _value(self, value: Expr) -> Value:
         return Value(self.module, TYPES[value.type], self.name_of(value))
 
-    def _remembered(self, key: Any, make: Callable[[], str]) -> str:
+    def _remembered(self, key: Any, make: Callable[[], T]) -> T:
         if key not in self._names:
             self._names[key] = make()
-        return self._names[key]
+        known: T = self._names[key]
+        return known
+
+    def _parts_of(self, x: Expr, y: Expr, short: bool) -> floats.Parts:
+        return self._remembered((x, y, short), lambda: floats.split(self._value(x), self._value(y), short))
 
     def _compute(self, value: Expr) -> str:
         module = self.module
