@@ -49,6 +49,7 @@ def pipeline_terms(s: Schedule, source: Input, problem: Problem, capabilities: C
         s.box_bytes > 0,
         s.sharing > 1,
         problem.conv.has_company * (s.shared_bytes(source) > capabilities.shared_bytes // 2),
+        writing / s.warpgroups,
     ]
 
 

@@ -37,7 +37,7 @@ FEWEST_STAGES = 3
 IN_COMPANY = 0.85
 """It takes few threads and registers, so kernels of other branches run beside it."""
 BARRIER_BYTES = 2048
-FEWEST_PRODUCTS, LONGEST_PROMPT = 10**7, 2048
+FEWEST_PRODUCTS, FEWEST_OF_BYTES, LONGEST_PROMPT = 10**7, 2 * 10**8, 2048
 OFFERED = 24
 """The best settings by estimate. The tuner would hardly get further."""
 
@@ -124,8 +124,10 @@ class BulkMma(Schedule, Candidate):
         return pipeline_terms(self, self._source(task), problem_of(task), task.capabilities)
 
     def _microseconds(self, task: Task) -> float:
-        share = IN_COMPANY if problem_of(task).conv.has_company else 1
-        return share * weighted(self.name, self.terms(task), task.capabilities)
+        problem = problem_of(task)
+        family = self.name + " of bytes" * bool(problem.gemm.as_bytes)
+        share = IN_COMPANY if problem.conv.has_company else 1
+        return share * weighted(family, self.terms(task), task.capabilities)
 
     def estimate(self, task: Task) -> float:
         known: float | None = task.notes.get(type(self), {}).get(self)
@@ -134,8 +136,8 @@ class BulkMma(Schedule, Candidate):
     def is_default(self, task: Task) -> bool:
         """Small layers gain nothing, and a language model can't afford its weights in a second form."""
         gemm, op = problem_of(task).gemm, problem_of(task).conv.op
-        is_large = gemm.m * gemm.n * gemm.k >= FEWEST_PRODUCTS
-        return is_large and not gemm.as_bytes and (op.name != "fully_connected" or gemm.m > LONGEST_PROMPT)
+        is_large = gemm.m * gemm.n * gemm.k >= (FEWEST_OF_BYTES if gemm.as_bytes else FEWEST_PRODUCTS)
+        return is_large and (op.name != "fully_connected" or gemm.m > LONGEST_PROMPT)
 
     def own_weights(self, task: Task) -> Memory:
         return problem_of(task).weights(self._source(task), self.columns)
