@@ -7,14 +7,14 @@ corrections NaN, which a maximum discards. Tensor cores round sums towards zero,
 from litefuse.backends.cuda.intrinsics import INLINE
 from litefuse.lang.ir import Floats
 
-FLOAT_MMAS = {Floats.ANY: "float_mma", Floats.MODERATE: "moderate_float_mma", Floats.SHORT: "short_float_mma"}
+FLOAT_MMAS = {Floats.ANY: "float_mma", Floats.MODERATE: "float_mma", Floats.SHORT: "short_float_mma"}
 
 
 def _each(count: str, statement: str) -> str:
     return f"#pragma unroll\n  for (int i = 0; i < {count}; i++) {statement};"
 
 
-def _float_mma(known: Floats, *lines: str, factor: str = "") -> str:
+def _float_mma(known: Floats, *lines: str) -> str:
     """The lines make the corrections' sums `c`, and the main product's operands."""
     body = "\n".join(lines)
     return f"""template <int steps> {INLINE} void {FLOAT_MMAS[known]}(
@@ -23,7 +23,7 @@ def _float_mma(known: Floats, *lines: str, factor: str = "") -> str:
 {body}
 {_each("4", "c[i] = fmaxf(c[i], -3.0e38f)")}
 {_each("steps", "mma_tf32(c, a_high + 4 * i, b_high + 2 * i)")}
-  {" ".join(f"c{i} += {factor}c[{i}];" for i in range(4))}
+  {" ".join(f"c{i} += c[{i}];" for i in range(4))}
 }}"""
 
 
@@ -37,14 +37,6 @@ _TWO_CORRECTIONS = (
     _each(
         "steps", "mma_tf32(c, a_rest + 4 * i, b_high + 2 * i), mma_tf32(c, a_high + 4 * i, b_rest + 2 * i)"
     ),
-)
-# Both corrections as one MMA in bfloat16. A is halved, so that the largest floats round to finite ones.
-_ONE_CORRECTION = (
-    "  uint a_pair[4 * steps], b_pair[2 * steps];",
-    _each("4 * steps", "a_high[i] = nearest_tf32(0.5f * a[i])"),
-    _each("4 * steps", "a_pair[i] = pack_bfloat2(0.5f * a[i] - a_high[i], 0.5f * a[i])"),
-    _each("2 * steps", "b_pair[i] = pack_bfloat2(b[i], b[i] - (b_high[i] = nearest_tf32(b[i])))"),
-    _each("steps", "mma_bfloat(c, a_pair + 4 * i, b_pair + 2 * i)"),
 )
 
 FLOAT_HELPERS = {
@@ -60,28 +52,12 @@ FLOAT_HELPERS = {
     "round_tf32": f"""{INLINE} float round_tf32(float x) {{
   return __uint_as_float(__float_as_uint(__fmul_rz(x, 1.0f + 0x1p-11f)) & ~0x1fffu);
 }}""",
-    "mma_bfloat": f"""{INLINE} void mma_bfloat(float* c, const uint* a, const uint* b) {{
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
-      " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}}""",
     "float_mma": _float_mma(Floats.ANY, *_TWO_CORRECTIONS),
     "short_float_mma": _float_mma(
         Floats.SHORT,
         _SPLIT_A,
         _each("2 * steps", "b_high[i] = b[i]"),
         _each("steps", "mma_tf32(c, a_rest + 4 * i, b + 2 * i)"),
-    ),
-    # Before Hopper, no single instruction rounds to TF32.
-    "moderate_float_mma": "\n".join(
-        [
-            "#if __CUDA_ARCH__ >= 900",
-            _float_mma(Floats.MODERATE, *_ONE_CORRECTION, factor="2.0f * "),
-            "#else",
-            _float_mma(Floats.MODERATE, *_TWO_CORRECTIONS),
-            "#endif",
-        ]
     ),
     "nearest_tf32": f"""{INLINE} float nearest_tf32(float x) {{
   uint w; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(w) : "f"(x)); return __uint_as_float(w);
