@@ -81,6 +81,7 @@ class Builder:
         """
         self.capabilities, self._spends_registers = capabilities, spends_registers
         self._streams_constants, self._launches_early = streams_constants, launches_early
+        self.leaves_room = False
         self.pool = Pool()
         self.parameters: dict[Hashable, Buffer] = {}
         self._sources: dict[Buffer, ir.Source] = {}
@@ -143,7 +144,7 @@ class Builder:
         )
         kernel.subgroup_size = self.capabilities.subgroup_size if self._uses_subgroups else 1
         kernel.is_alone = self._spends_registers and hint(self._groups) <= self.capabilities.compute_units
-        kernel.streams_constants = self._streams_constants
+        kernel.streams_constants, kernel.leaves_room = self._streams_constants, self.leaves_room
         kernel.cluster, kernel.tensor_maps = self.cluster, self.tensor_maps
         return kernel
 
@@ -409,12 +410,14 @@ class Builder:
             mma.b_floats = b_floats
         self.emit_for_subgroup(mma)
 
-    def load_matrices(self, shared: Shared, index: Expr, transposed: bool = False) -> list[Expr]:
-        assert self.capabilities.fragments
+    def load_matrices(
+        self, shared: Shared, index: Expr, transposed: bool = False, count: int = 4
+    ) -> list[Expr]:
+        assert self.capabilities.fragments and (count == 4 or self.capabilities.ldmatrix)
         if not self.capabilities.ldmatrix:
             return self._load_words(shared.buffer, index, transposed)
         type = Type.HALF2 if shared.buffer.dtype == np.float16 else shared.buffer.register_type
-        results = [self.pool.symbol(self.fresh("m"), type) for _ in range(4)]
+        results = [self.pool.symbol(self.fresh("m"), type) for _ in range(count)]
         self.emit(ir.LoadMatrices(results, shared.buffer, index, transposed))
         return results
 

@@ -209,6 +209,7 @@ class Mma(Statement):
 
     With row = lane // 4 and pair = lane % 4 * 2: `a` holds A[row + 8i, pair + 8j : +2] at i + 2j,
     `b` holds B[pair + 8j : +2, row] at j, and `sums` holds C[row + 8i, pair + j] at 2i + j.
+    With `ldmatrix`, `a` and `b` may be half as long, for a depth of 8.
     """
 
     sums: list[str]
@@ -252,7 +253,7 @@ class LoadMatrices(Statement):
     """A warp reads four matrices of 8 rows of 16 bytes from shared memory, as PTX's ldmatrix.
 
     Lane 8i + r gives the index of row r of matrix i, and every lane gets the register's worth
-    at word lane % 4 of row lane // 4 of each.
+    at word lane % 4 of row lane // 4 of each. Of fp16 matrices that aren't transposed, two will do too.
     """
 
     results: list[Expr]
@@ -421,6 +422,8 @@ class Kernel:
 
     is_alone: bool = False
     """Each group has a compute unit to itself, and should take the registers to keep its loads in flight."""
+    leaves_room: bool = False
+    """It needs little cache, so a unit should keep shared memory free for the next kernel's groups."""
     streams_constants: bool = False
     """Its vectors of constants are read once each, and should leave the caches first."""
     cluster: int = 1

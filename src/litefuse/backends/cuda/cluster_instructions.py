@@ -1,8 +1,9 @@
 """The CUDA C of roles, mbarriers, bulk copies and clusters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from litefuse.backends.cuda.early import Address
 from litefuse.backends.cuda.intrinsics import INLINE
 from litefuse.lang import cluster_ir as ir
 from litefuse.lang.expr import Expr
@@ -23,8 +24,8 @@ COUNTED = "mbarrier::complete_tx::bytes"
 
 
 class ClusterInstructions:
-    def __init__(self, renderer: Renderer) -> None:
-        self._out = renderer
+    def __init__(self, renderer: Renderer, held: Mapping[Address, str]) -> None:
+        self._out, self._held = renderer, held
 
     def prologue(self) -> None:
         out = self._out
@@ -62,6 +63,8 @@ class ClusterInstructions:
 
     def _shared(self, element: ir.Element, rank: Expr | None = None) -> str:
         out, (buffer, index) = self._out, element
+        if rank is not None and (held := self._held.get(Address(buffer, index.base, rank))):
+            return f'"r"({held} + {index.offset * buffer.dtype.itemsize})'
         address = (
             f"(uint)__cvta_generic_to_shared({buffer.name}) + ({out.index(index)}) * {buffer.dtype.itemsize}"
         )

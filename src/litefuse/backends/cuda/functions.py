@@ -31,6 +31,8 @@ def _carveout(kernel: Kernel, shared_bytes: int, multiprocessors: int) -> int | 
         return WHOLE_CARVEOUT
     groups = min(ceil_div(hint(kernel.groups), multiprocessors), RESIDENT_THREADS // kernel.threads)
     needed = groups * (shared_bytes + RESERVED_BYTES)
+    if kernel.leaves_room:
+        return 50 if needed <= max(CARVEOUTS) else 100
     return next((percent for nbytes, percent in CARVEOUTS.items() if needed <= nbytes), None)
 
 

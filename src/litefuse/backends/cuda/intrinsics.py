@@ -63,7 +63,14 @@ HELPERS = {
 }}""",
     "at_least": _bound("at_least", "max", "<"),
     "at_most": _bound("at_most", "min", ">"),
-    "logistic": f"{INLINE} float logistic(float x) {{ return __fdividef(1.0f, 1.0f + __expf(-x)); }}",
+    "logistic": f"""{INLINE} float logistic(float x) {{
+  x = 1.0f + fast_exp2(x * -1.442695041f);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x;
+}}""",
+    "store_if": f"""{INLINE} void store_if(bool wanted, const void* address, uint w) {{
+  asm volatile("{{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.b32 [%1], %2;}}"
+      :: "r"((int)wanted), "r"((uint)__cvta_generic_to_shared(address)), "r"(w) : "memory");
+}}""",
     # Markstein's correction rounds as a division does, with no branch. The remainder is NaN for an infinity.
     "divide_by": f"""{INLINE} float divide_by(float x, float divisor) {{
   float inverse = 1.0f / divisor, quotient = __fmul_rn(x, inverse), left = fmaf(-quotient, divisor, x);
@@ -94,6 +101,36 @@ HELPERS = {
       : "=r"(w) : "f"(low), "f"(high));
 #endif
   return w;
+}}""",
+    # The assembler moves any plain arithmetic down to its use, but not a shuffle.
+    "held": f"{INLINE} uint held(uint w) {{ return __shfl_xor_sync(0xffffffffu, w, 0); }}",
+    "held_pointer": f"""{INLINE} void* held_pointer(const void* address) {{
+  unsigned long long w = __cvta_generic_to_global(address);
+  return __cvta_global_to_generic((unsigned long long)held(w >> 32) << 32 | held(w));
+}}""",
+    "pack_positive": f"""{INLINE} uint pack_positive(float low, float high) {{
+#if __CUDA_ARCH__ >= 800
+  uint w; asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
+#else
+  return pack_half2(at_least(low, 0.0f), at_least(high, 0.0f));
+#endif
+}}""",
+    "pair_at_most": f"""{INLINE} uint pair_at_most(uint w, uint bounds) {{
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(w) : "r"(bounds)); return w;
+#else
+  return pack_half2(at_most(low_half(w), low_half(bounds)), at_most(high_half(w), low_half(bounds)));
+#endif
+}}""",
+    "load_two_matrices": f"""{INLINE} void load_two_matrices(uint& a, uint& b, const void* row) {{
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {{%0, %1}}, [%2];"
+      : "=r"(a), "=r"(b) : "r"((uint)__cvta_generic_to_shared(row)) : "memory");
+}}""",
+    "shallow_mma": f"""{INLINE} void shallow_mma(float& c0, float& c1, float& c2, float& c3,
+    uint a0, uint a1, uint b0) {{
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+      " {{%0, %1, %2, %3}}, {{%4, %5}}, {{%6}}, {{%0, %1, %2, %3}};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(b0));
 }}""",
     "unpack_half2": f"""{INLINE} uint unpack_half2(uint word, uint mask, uint offset) {{
   uint w;  // (word & mask) ^ offset, less the offset as fp16

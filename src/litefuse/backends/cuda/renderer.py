@@ -7,9 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from litefuse._support.numeric import round_up
+from litefuse._support.numeric import LARGEST_FP16, round_up
 from litefuse.backends.cuda import integers
-from litefuse.backends.cuda.cluster_instructions import TENSOR_MAP, ClusterInstructions
+from litefuse.backends.cuda.cluster_instructions import REMOTE, TENSOR_MAP, ClusterInstructions
+from litefuse.backends.cuda.early import Address, early_operands
 from litefuse.backends.cuda.float_mma import FLOAT_HELPERS, FLOAT_MMAS, float_warpgroup_mma
 from litefuse.backends.cuda.intrinsics import (
     HELPERS,
@@ -62,6 +63,17 @@ def _pack_integers(values: list[str], size: int) -> list[str]:
     return [" | ".join(fields[first : first + 4 // size]) for first in range(0, len(fields), 4 // size)]
 
 
+def _bounded(value: Expr) -> tuple[str, Expr, Expr] | None:
+    """If it keeps a float on one side of a constant: the function that does so, the bound and the float."""
+    if value.op != "select" or value.type is not Type.F32:
+        return None
+    condition, bound, x = value.args
+    is_bound = bound.is_constant and bound.value != "nan"
+    if is_bound and condition.op == "lt" and condition.args in ((x, bound), (bound, x)):
+        return "at_least" if condition.args[0] is x else "at_most", bound, x
+    return None
+
+
 class CudaRenderer(Renderer):
     TYPES: ClassVar[Mapping[Type, str]] = {
         type: "bool" if type is Type.BOOL else ELEMENTS[type.dtype.name] for type in Type
@@ -74,6 +86,8 @@ class CudaRenderer(Renderer):
         super().__init__(kernel)
         self.places: dict[Expr, Place] = {}
         """Of the fp16 values and the bytes that were loaded, which some instructions take as they lie."""
+        self.held: dict[Address, str] = {}
+        """The registers with addresses that were worked out before the wait."""
 
     def signature(self) -> str:
         self.helper("uint", "typedef unsigned int uint;")
@@ -105,7 +119,7 @@ class CudaRenderer(Renderer):
             element = ELEMENTS[buffer.dtype.name]
             self.line(f"{element}* {buffer.name} = ({element}*)(memory + {offset});")
         self.line("const int thread_id = threadIdx.x, group_id = blockIdx.x;")
-        ClusterInstructions(self).prologue()
+        ClusterInstructions(self, self.held).prologue()
 
     def function(self, name: str, type: Type) -> str:
         name = super().function(name, type)
@@ -131,11 +145,9 @@ class CudaRenderer(Renderer):
     def text(self, value: Expr) -> str:
         # The compiler would turn ?: into a branch, and sink the loads of either side into it.
         if value.op == "select" and value.type is Type.F32 and not self.is_named(value):
-            condition, bound, x = value.args
-            is_bound = bound.is_constant and bound.value != "nan"
-            if is_bound and condition.op == "lt" and condition.args in ((x, bound), (bound, x)):
-                function = self.helper("at_least" if condition.args[0] is x else "at_most")
-                return f"{function}({self.text(x)}, {self.text(bound)})"
+            if bounded := _bounded(value):
+                function, bound, x = bounded
+                return f"{self.helper(function)}({self.text(x)}, {self.text(bound)})"
             return self.call("choose", value)
         if value.op == "divide" and value.type is Type.F32 and not self.is_named(value):
             divisor = value.args[1]
@@ -150,8 +162,39 @@ class CudaRenderer(Renderer):
             return integers.quicker(value, self.text, self.helper, self.places) or super().text(value)
         return super().text(value)
 
+    def _packed(self, low: Expr, high: Expr) -> str:
+        """Rounding keeps the order, so a pair can be clamped afterwards, and at zero for nothing."""
+        first, second = _bounded(low), _bounded(high)
+        if first and second and first[:2] == second[:2]:
+            function, bound = first[:2]
+            if function == "at_most" and 1 <= float(bound.value) <= LARGEST_FP16:
+                bits = 0x10001 * int(np.float16(np.float32(bound.value)).view(np.uint16))
+                return f"{self.helper('pair_at_most')}({self._packed(first[2], second[2])}, {bits:#x})"
+            if function == "at_least" and float(bound.value) == 0:
+                return f"{self.helper('pack_positive')}({self.text(first[2])}, {self.text(second[2])})"
+        return f"{self.helper('pack_half2')}({self.text(low)}, {self.text(high)})"
+
     def _address(self, buffer: ir.Buffer, index: Expr) -> str:
+        if held := self.held.get(Address(buffer, index.base)):
+            pointer = f"__cvta_shared_to_generic({held})" if buffer.space is Space.SHARED else held
+            return f"(({ELEMENTS[buffer.dtype.name]}*){pointer} + {index.offset})"
         return f"&{buffer.name}[{self.index(index)}]"
+
+    def _work_ahead(self) -> None:
+        addresses, conditions = early_operands(self.kernel.body)
+        self.line("__syncwarp();")  # or the shuffles get a second copy, for a warp that has diverged
+        for address in addresses:
+            buffer, base, rank = address
+            text = f"&{buffer.name}[{self.text(base)}]"
+            if buffer.space is Space.SHARED:
+                text = f"(uint)__cvta_generic_to_shared({text})"
+                text = text if rank is None else f"{self.helper('remote', REMOTE)}({text}, {self.text(rank)})"
+                self.held[address] = self.define("uint", f"{self.helper('held')}({text})")
+            else:
+                self.held[address] = self.define("void*", f"{self.helper('held_pointer')}({text})")
+        for condition in conditions:
+            self._names[condition] = self.define("bool", f"{self.helper('held')}({self.text(condition)})")
+        self.line('while (blockIdx.y) asm volatile("");  // never, but nothing is scheduled across a loop')
 
     def load(self, lanes: list[Expr]) -> list[str]:
         first = lanes[0]
@@ -193,6 +236,19 @@ class CudaRenderer(Renderer):
             return self.bitcast(type, bits)
         return f"({bits} != 0)" if type is Type.BOOL else f"(({self.TYPES[type]}){bits})"
 
+    def _statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Store(buffer, index, [low, high], where) if (
+                buffer.space is Space.SHARED
+                and buffer.dtype == np.float16
+                and low.type is Type.F32
+                and not where.is_true
+            ):  # a branch would take the pair's arithmetic in, and the pairs could no longer overlap
+                operands = self.text(where), self._address(buffer, index), self._packed(low, high)
+                self.line(f"{self.helper('store_if')}({', '.join(operands)});")
+            case _:
+                super()._statement(statement)
+
     def store(self, store: ir.Store) -> None:
         buffer, type = store.buffer, store.values[0].type
         values = [self.text(value) for value in store.values]
@@ -202,7 +258,7 @@ class CudaRenderer(Renderer):
             if len(values) == 1:
                 self.line(f"*{address} = {pack}({values[0]}, 0.0f);")
                 return
-            values = [f"{pack}({low}, {high})" for low, high in zip(values[::2], values[1::2], strict=True)]
+            values = list(map(self._packed, store.values[::2], store.values[1::2]))
             type = Type.HALF2
         elif buffer.dtype.itemsize < 4 and type is not Type.HALF2:
             size = buffer.dtype.itemsize
@@ -241,6 +297,8 @@ class CudaRenderer(Renderer):
             case ir.LaunchDependents():
                 self.line('asm volatile("griddepcontrol.launch_dependents;");')
             case ir.GridDependencyWait():
+                if self.kernel.is_alone and statement in self.kernel.body:
+                    self._work_ahead()
                 self.line('asm volatile("griddepcontrol.wait;" ::: "memory");')
             case ir.Shuffle(result, value, mask):
                 call = f"__shfl_xor_sync(0xffffffffu, {self.text(value)}, {mask})"
@@ -258,11 +316,13 @@ class CudaRenderer(Renderer):
                 self.line(f"{self.helper('integer_mma')}({', '.join([*sums, *map(self.text, (*a, *b))])});")
             case ir.Mma(sums, a, b):
                 operands = [*map(self._gathered, a), *map(self.text, b)]
-                self.line(f"{self.helper('mma')}({', '.join(sums + operands)});")
+                function = self.helper("mma" if len(a) == 4 else "shallow_mma")
+                self.line(f"{function}({', '.join(sums + operands)});")
             case ir.LoadMatrices(results, buffer, index, transposed):
                 names = ", ".join(result.value for result in results)
                 type = results[0].type
                 of_fp16 = "load_transposed" if transposed else "load_matrices"
+                of_fp16 = of_fp16 if len(results) == 4 else "load_two_matrices"
                 function = self.helper("load_floats" if type is Type.F32 else of_fp16)
                 self.line(f"{self.TYPES[type]} {names}; {function}({names}, {self._address(buffer, index)});")
             case ir.CopyAsync(target, target_index, source, source_index, _, where):
@@ -295,6 +355,6 @@ class CudaRenderer(Renderer):
                     # Those MMAs read shared memory by another route than it was written.
                     self.line('asm volatile("fence.proxy.async.shared::cta;" ::: "memory");')
             case cluster_ir.Concurrent():
-                ClusterInstructions(self).print(statement)
+                ClusterInstructions(self, self.held).print(statement)
             case _:
                 super().instruction(statement)
