@@ -10,6 +10,7 @@ from litefuse.backends.cuda.capabilities import cuda_capabilities
 from litefuse.backends.cuda.renderer import CudaRenderer
 from litefuse.compiler import registry
 from litefuse.compiler.build import build_plan
+from litefuse.compiler.merging import tiny
 from litefuse.compiler.passes import rewrite
 from litefuse.ir.formula import Formula
 from litefuse.kernels.pointwise import Pointwise
@@ -72,7 +73,8 @@ def test_equal_layers_keep_their_own_weights(target):
 
 
 @pytest.mark.parametrize("fp16", [False, True])
-def test_the_steps_of_an_unrolled_loop_share_kernels(fp16):
+def test_the_steps_of_an_unrolled_loop_share_kernels(fp16, monkeypatch):
+    monkeypatch.setattr(tiny, "MOST", 0)  # as if they were too many to be merged
     few, many = (plan_of(rnn(steps).model, HOPPER, fp16) for steps in (8, 60))
     assert len(many.launches) >= 60
     assert len(kernels_of(many)) <= len(kernels_of(few)) + 2 <= 8
@@ -158,7 +160,8 @@ def test_a_kernel_that_follows_from_a_constants_values_is_not_shared(monkeypatch
     assert len(kernels_of(plan)) == 2
 
 
-def test_each_kernel_is_announced_once_and_can_be_printed_then():
+def test_each_kernel_is_announced_once_and_can_be_printed_then(monkeypatch):
+    monkeypatch.setattr(tiny, "MOST", 0)
     graph, announced = graph_of(blocks(3).model), []
     rewrite(graph)
     plan = build_plan(

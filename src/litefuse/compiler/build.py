@@ -17,6 +17,8 @@ from litefuse.compiler.fusion.tasks import make_task
 from litefuse.compiler.fusion.tensors import TensorTable
 from litefuse.compiler.memory.branches import Order
 from litefuse.compiler.memory.layout import Port, Template, UnplacedLaunch
+from litefuse.compiler.merging.heads import with_heads_joined
+from litefuse.compiler.merging.tiny import may_merge, merged
 from litefuse.compiler.registry import Unfused
 from litefuse.compiler.results import value_numbers, with_results
 from litefuse.errors import UnsupportedError
@@ -68,7 +70,8 @@ def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[Fus
     fused_ops = join_writes(list(map(with_attention_parts, fused_ops)))
     if capabilities.branches and capabilities.clusters:
         _mark_company([fused_op.task for fused_op in fused_ops])
-    return join_patterns(fused_ops, {tensors[value] for value in _lasting(graph)}), tensors
+    lasting = {tensors[value] for value in _lasting(graph)}
+    return join_patterns(fused_ops, lasting), tensors
 
 
 @collector_paused()
@@ -83,7 +86,8 @@ def build_template(
     """The graph's shapes may hold these sizes. Raises Specialized if a kernel needs one of them fixed."""
     with sizes.in_mode(Mode.GUESS):
         fused_ops, tensors = fuse(graph, capabilities, fp16)
-    equal = EqualTasks((fused_op.task for fused_op in with_parts(fused_ops)), on_kernel)
+    is_small = may_merge(fused_op.task for fused_op in fused_ops)  # then most kernels need no compiling
+    equal = EqualTasks((fused_op.task for fused_op in with_parts(fused_ops)), None if is_small else on_kernel)
     faults: list[list[str]] = [[] for _ in fused_ops]
     chosen: list[list[_Chosen]] = [[] for _ in fused_ops]
     for number, fused_op in enumerate(fused_ops):
@@ -101,6 +105,13 @@ def build_template(
             traced[number] = with_results(own, fused_ops[number], tensors, numbers)
     _refuse([fault for own in faults for fault in own])
     steps = [step for own in traced for step in own]
+    announced = {step.launch.kernel for step in steps if not is_small}
+    if is_small:
+        steps = merged(steps, {tensors[value] for value in _lasting(graph)}, capabilities)
+    steps = with_heads_joined(steps, {tensors[value] for value in graph.outputs}, capabilities)
+    for kernel in dict.fromkeys(step.launch.kernel for step in steps):
+        if on_kernel and kernel not in announced:
+            on_kernel(kernel)
     sides = graph.inputs, graph.outputs, [state.before for state in graph.states]
     ports = [[Port(tensors[value], value.shape) for value in side] for side in sides]
     return Template(steps, ports, capabilities)

@@ -81,7 +81,10 @@ class OpenCLRenderer(Renderer):
             self.line(f"{buffer.name} += {buffer.name}_offset;")
         for buffer in self.kernel.shared:
             element = ELEMENTS[buffer.dtype.name]
-            self.line(f"__local {element} {buffer.name}[{buffer.size}] __attribute__((aligned(16)));")
+            declared = f"ushort {buffer.name}_bits" if element == "half" else f"{element} {buffer.name}"
+            self.line(f"__local {declared}[{buffer.size}] __attribute__((aligned(16)));")
+            if element == "half":  # without an extension, there are only pointers to it
+                self.line(f"__local half* {buffer.name} = (__local half*){buffer.name}_bits;")
         self.line("const int thread_id = get_local_id(0), group_id = get_group_id(0);")
 
     def function(self, name: str, type: Type) -> str:

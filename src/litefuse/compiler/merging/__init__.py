@@ -1,0 +1,1 @@
+"""Makes one launch of several kernels, once they are traced."""

@@ -1,0 +1,176 @@
+"""Puts whole kernels into another: as the stages of one group, or side by side in its grid."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+from litefuse._support.numeric import ceil_div, round_up
+from litefuse.lang import ir
+from litefuse.lang.builder import Builder
+from litefuse.lang.expr import Expr
+from litefuse.lang.schedule import postorder
+from litefuse.lang.types import Type
+
+VECTOR = 16
+"""Elements. Any vector stays aligned that is moved by a multiple of them."""
+ORDERING = (ir.GridDependencyWait, ir.LaunchDependents)
+PLAIN = (
+    ir.Let,
+    ir.Load,
+    ir.Store,
+    ir.Assign,
+    ir.Loop,
+    ir.When,
+    ir.Barrier,
+    ir.Shuffle,
+    ir.ShuffleDown,
+    ir.Mma,
+)
+
+
+class Place(NamedTuple):
+    """Where a stage finds one of its parameters. A shared buffer starts with `VECTOR` zeros."""
+
+    buffer: ir.Buffer
+    start: int = 0
+
+
+def can_be_stage(kernel: ir.Kernel, threads: int) -> bool:
+    statements = list(ir.walk(kernel.body))
+    has_fixed_loops = all(x.count.is_constant for x in statements if isinstance(x, ir.Loop))
+    is_plain = all(isinstance(statement, PLAIN + ORDERING) for statement in statements)
+    return (
+        is_plain
+        and has_fixed_loops
+        and kernel.threads <= threads
+        and kernel.threads % kernel.subgroup_size == 0
+    )
+
+
+def has_barrier(kernel: ir.Kernel) -> bool:
+    return any(isinstance(statement, ir.Barrier) for statement in ir.walk(kernel.body))
+
+
+def slots_for(kernel: ir.Kernel, threads: int) -> int:
+    """How many of its groups run at a time."""
+    return ceil_div(kernel.groups, ceil_div(kernel.groups, threads // kernel.threads))
+
+
+def instructions_of(body: Sequence[ir.Statement]) -> tuple[int, int]:
+    """Roughly, of one thread: as written, and as run."""
+    named: set[Expr] = set()
+
+    def count(block: Sequence[ir.Statement]) -> tuple[int, int]:
+        written = run = 0
+        for statement in block:
+            roots = [statement.value] if isinstance(statement, ir.Let) else statement.operands()
+            new = postorder(roots, named)
+            named.update(statement.lanes if isinstance(statement, ir.Load) else (), new)
+            own = sum(x.op not in ("const", "symbol", "variable") for x in new) + (
+                type(statement) is not ir.Let
+            )
+            inner = count(statement.body) if isinstance(statement, ir.Block) else (0, 0)
+            turns = statement.count.high if isinstance(statement, ir.Loop) else 1
+            written, run = written + own + inner[0], run + own + turns * inner[1]
+        return written, run
+
+    return count(body)
+
+
+class Guest:
+    """One kernel's statements in another's terms."""
+
+    def __init__(
+        self, k: Builder, kernel: ir.Kernel, uniforms: Sequence[int], places: Mapping[ir.Buffer, list[Place]]
+    ) -> None:
+        """It reads each parameter from the first of its places, and writes it to all."""
+        self._k, self._kernel, self._suffix = k, kernel, k.fresh("_")
+        self._places: dict[ir.Buffer, Sequence[tuple[ir.Buffer, Expr | int]]] = dict(places)
+        self._symbols = {f"u{n}": k.value(value) for n, value in enumerate(uniforms)}
+        self._copies: dict[Expr, Expr] = {}
+        self._wanted = self._is_real = k.pool.true
+        self._dropped: tuple[type, ...] = ORDERING
+
+    @property
+    def threads(self) -> int:
+        """Those that it keeps busy as a stage."""
+        return slots_for(self._kernel, self._k.thread.high + 1) * self._kernel.threads
+
+    def beside(self, first_group: int) -> ir.Statement:
+        """It takes the groups from that one on. With a barrier, it must have all their threads."""
+        k, kernel, self._dropped = self._k, self._kernel, (ir.LaunchDependents,)
+        group = k.group - first_group
+        self._symbols |= {"thread": k.thread, "group": group}
+        self._places |= {x: [(k.shared(x.dtype, x.size).buffer, 0)] for x in kernel.shared}
+        is_own = (group >= 0) & (group < kernel.groups) & (k.thread < kernel.threads)
+        return ir.When(is_own, body=self._block(kernel.body))
+
+    def in_turns(self, first_thread: int) -> list[ir.Statement]:
+        """The threads take turns at its groups: those from that one on, if it has no barrier."""
+        k, kernel, meets = self._k, self._kernel, has_barrier(self._kernel)
+        slots = self.threads // kernel.threads
+        thread = k.thread - (0 if meets else first_thread)
+        is_real = (thread >= 0) & (thread < self.threads)
+        # Threads to spare must come to the barriers too. They repeat the last group, and store nothing.
+        slot, own = divmod(k.max(thread, 0), kernel.threads)
+        slot, turns = k.min(slot, slots - 1), ceil_div(kernel.groups, slots)
+        turn = k.pool.symbol(k.fresh("i"), Type.INDEX, 0, turns - 1) if turns > 1 else k.value(0)
+        group, wanted = (
+            k.min(turn * slots + slot, kernel.groups - 1),
+            is_real & (turn * slots + slot < kernel.groups),
+        )
+        self._symbols |= {"thread": own, "group": group}
+        for buffer in kernel.shared:
+            size = round_up(buffer.size, VECTOR)
+            self._places[buffer] = [(k.shared(buffer.dtype, slots * size).buffer, slot * size)]
+        if meets:
+            self._wanted, self._is_real = wanted, is_real
+        body: list[ir.Statement] = [ir.Let(x) for x in dict.fromkeys((own, group)) if x.args]
+        body += self._block(kernel.body)
+        body = [*body, ir.Barrier()] if meets else [ir.When(wanted, body=body)]
+        return [ir.Loop(turn, k.value(turns), 1, body=body)] if turns > 1 else body
+
+    def _block(self, body: Sequence[ir.Statement]) -> list[ir.Statement]:
+        result: list[ir.Statement] = []
+        for statement in body:
+            if isinstance(statement, ir.Store):
+                index, values, where = self._copy([statement.index, statement.values, statement.where])
+                where &= self._is_real if statement.buffer.space is ir.Space.SHARED else self._wanted
+                result += [
+                    ir.Store(x, index + start, values, where) for x, start in self._places[statement.buffer]
+                ]
+            elif not isinstance(statement, self._dropped):
+                own = {x.name: self._field(x.name, getattr(statement, x.name)) for x in fields(statement)}
+                result.append(replace(statement, **own))
+        return [x for x in result if not (isinstance(x, ir.Let) and x.value.op in ("const", "symbol"))]
+
+    def _field(self, name: str, value: Any) -> Any:
+        if name in ("variable", "sums"):
+            return value + self._suffix if isinstance(value, str) else [x + self._suffix for x in value]
+        return self._block(value) if name == "body" else self._copy(value)
+
+    def _copy(self, thing: Any) -> Any:
+        if isinstance(thing, Expr):
+            for value in postorder([thing], self._copies):
+                self._copies[value] = self._expression(value, [self._copies[x] for x in value.args])
+            return self._copies[thing]
+        return list(map(self._copy, thing)) if isinstance(thing, list) else thing
+
+    def _expression(self, old: Expr, args: list[Expr]) -> Expr:
+        k, value = self._k, old.value
+        if old.op == "symbol":
+            if value in self._symbols:
+                return self._symbols[value]
+            value += self._suffix
+        elif old.op == "variable":
+            value = value[0] + self._suffix, value[1]
+        elif old.op == "sum":
+            return sum((x * factor for x, factor in zip(args, value[0], strict=True)), k.value(value[1]))
+        elif old.op == "load":
+            (buffer, start), (index, where) = self._places[value.buffer][0], args
+            index += start
+            if buffer.space is ir.Space.SHARED and not where.is_true:  # such loads have no condition
+                lane = old.args[0].offset % VECTOR
+                index, where = k.select(where, index - lane, 0) + lane, k.pool.true
+            args, value = [index, where], ir.Source(buffer, value.version)
+        return k.pool.make(old.op, old.type, tuple(args), value, old.low, old.high)
