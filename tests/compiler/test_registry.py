@@ -90,4 +90,4 @@ def test_concat_takes_the_aligned_kernel_where_it_can(width, family):
 def test_tensor_cores_serve_where_they_are_faster(generation, fp16, on_tensor_cores):
     model = build_model(lambda g: conv(g.input((1, 28, 28, 64)), 128, 3))
     launches = plan_of(model, cuda_capabilities(generation), fp16).launches
-    assert any("Mma(" in launch.choice for launch in launches) == on_tensor_cores
+    assert any("Mma(" in launch.choice or "Chain(" in launch.choice for launch in launches) == on_tensor_cores

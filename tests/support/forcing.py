@@ -12,7 +12,7 @@ from litefuse.compiler import pipeline
 from litefuse.compiler.registry import Unfused
 from tests.operators.cases import all_cases
 from tests.operators.cases.rewrites import rms_norm
-from tests.support import bulk_layers, packed_layers, resident_layers
+from tests.support import bulk_layers, chain_layers, packed_layers, resident_layers
 from tests.support.attention import cached_attention, updated, variable
 from tests.support.case import CaseList, args
 from tests.support.control import assign
@@ -316,6 +316,8 @@ FAMILIES = [
     ),
     Family("fused stem", bulk_layers.STEMS, tensor_cores=True, needs="warpgroup_mma"),
     Family("fused separable", variants("filter_and_project"), tensor_cores=True, floats_too=True),
+    Family("fused chain", chain_layers.CHAINS, tensor_cores=True, needs="warpgroup_mma"),
+    Family("summed chain", chain_layers.GATES, tensor_cores=True, needs="warpgroup_mma", thinning=3),
     Family("unfused", ["convs_that_compute_their_inputs"]),
     Family("fused excite", variants("excite_gate")),
     Family("fused norm matmul", variants("norm_and_dense"), tensor_cores=True, floats_too=True),
@@ -338,7 +340,14 @@ FAMILIES = [
 def case_named(name):
     (case,) = (
         case
-        for case in (*cases, *packed_layers.cases, *bulk_layers.cases, *resident_layers.cases, *all_cases())
+        for case in (
+            *cases,
+            *packed_layers.cases,
+            *bulk_layers.cases,
+            *chain_layers.cases,
+            *resident_layers.cases,
+            *all_cases(),
+        )
         if case.name == name
     )
     return case

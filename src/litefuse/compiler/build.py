@@ -8,6 +8,7 @@ from litefuse._support.collector import collector_paused
 from litefuse._support.numeric import Shape
 from litefuse.compiler.equal_tasks import EqualTasks
 from litefuse.compiler.fusion.attention import with_attention_parts
+from litefuse.compiler.fusion.chains import JOINERS
 from litefuse.compiler.fusion.fused_ops import FusedOp, with_parts
 from litefuse.compiler.fusion.grouping import group_nodes
 from litefuse.compiler.fusion.patterns import join_patterns
@@ -71,7 +72,7 @@ def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[Fus
     if capabilities.branches and capabilities.clusters:
         _mark_company([fused_op.task for fused_op in fused_ops])
     lasting = {tensors[value] for value in _lasting(graph)}
-    return join_patterns(fused_ops, lasting), tensors
+    return join_patterns(fused_ops, lasting, JOINERS), tensors
 
 
 @collector_paused()

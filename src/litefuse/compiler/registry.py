@@ -24,6 +24,8 @@ from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
 from litefuse.kernels.frames import RotatedCrop, TableResize
+from litefuse.kernels.fused.chain.kernel import ConvolutionChain, FusedChain, GatedChain
+from litefuse.kernels.fused.chain.summed import ChainAndGate, SummedChain
 from litefuse.kernels.fused.deferred_norm import DeferredNorm, SharedNormAndMatmul
 from litefuse.kernels.fused.excite import FusedExcite, SqueezeAndExcite
 from litefuse.kernels.fused.integer_stem import IntegerStem
@@ -88,6 +90,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
         PackedMma,
         Winograd,
         FusedSeparable,
+        FusedChain,
         UnfusedPrologue,
         ResidentMma,
     ],
@@ -119,9 +122,12 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     SharedNormAndMatmul: [Unfused, DeferredNorm, ResidentNorm],
     StemAndPool: [Unfused, FusedStem, IntegerStem],
     ConvAndPool: [Unfused, BulkMma],
-    ExpandAndFilter: [Unfused, FusedInvertedResidual],
-    InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual],
-    FilterAndProject: [Unfused, FusedSeparable],
+    ExpandAndFilter: [Unfused, FusedInvertedResidual, FusedChain],
+    InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual, FusedChain],
+    FilterAndProject: [Unfused, FusedSeparable, FusedChain],
+    ConvolutionChain: [Unfused, FusedChain],
+    GatedChain: [Unfused, FusedChain],
+    ChainAndGate: [Unfused, SummedChain],
 }
 """An operator has the families of its own class, or else of its nearest base."""
 

@@ -104,6 +104,8 @@ STORED_NAMES = {
     "flash_attention": "keys split warps rows columns stages",
     "fused_attention": "keys split warps columns",
     "fma_matvec": "strips threads",
+    "fused_chain": "height width slices parts warps",
+    "summed_chain": "first second",
     "fused_inverted_residual": "height width channels warps_down warps_across",
     "fused_norm_matmul": "rows columns warps split",
     "fused_separable_conv": "height width columns warps",

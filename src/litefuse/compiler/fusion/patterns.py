@@ -1,8 +1,10 @@
 """Joins chains of fused operators into fusion patterns, where the device has a kernel for the whole."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TypeAlias
 
 from litefuse.compiler.fusion.fused_ops import FusedOp
 from litefuse.compiler.registry import FAMILIES, Unfused
@@ -11,16 +13,28 @@ from litefuse.kernels.epilogue import Epilogue
 from litefuse.kernels.fused.parts import read_by, sole_result, views_of, written_by
 from litefuse.kernels.views import Memory
 
+Joiner: TypeAlias = Callable[[list[FusedOp], Container[Memory]], list[FusedOp]]
 
-def join_patterns(fused_ops: list[FusedOp], lasting: Container[Memory]) -> list[FusedOp]:
-    """A fusion pattern may be a part of a kind that is registered after its own."""
+
+def join_patterns(
+    fused_ops: list[FusedOp], lasting: Container[Memory], joiners: Mapping[type, Joiner]
+) -> list[FusedOp]:
+    """A fusion pattern may be a part of a kind that is registered after its own.
+
+    `joiners` are for the kinds that are no chain of a fixed length.
+    """
     for kind in FAMILIES:
         if issubclass(kind, FusionPattern):
-            fused_ops = _join(kind, fused_ops, lasting)
+            fused_ops = joiners.get(kind, partial(join, kind, _has_kernel))(fused_ops, lasting)
     return fused_ops
 
 
-def _join(kind: type[FusionPattern], fused_ops: list[FusedOp], lasting: Container[Memory]) -> list[FusedOp]:
+def join(
+    kind: type[FusionPattern],
+    is_wanted: Callable[[Task], bool],
+    fused_ops: list[FusedOp],
+    lasting: Container[Memory],
+) -> list[FusedOp]:
     readers: dict[Memory, list[int]] = defaultdict(list)
     for position, fused_op in enumerate(fused_ops):
         for memory in read_by(fused_op.task):
@@ -49,13 +63,17 @@ def _join(kind: type[FusionPattern], fused_ops: list[FusedOp], lasting: Containe
         parts = [fused_ops[position] for position in chain]
         if len(chain) < kind.length or taken.intersection(chain) or not kind.matches([x.task for x in parts]):
             continue
-        pattern = _fused(kind, parts)
-        if _tensor_count(pattern.task) <= pattern.task.capabilities.max_tensors and _has_kernel(pattern.task):
+        pattern = fused(kind, parts)
+        if has_room(pattern.task) and is_wanted(pattern.task):
             taken.update(chain)
             remaining[chain[-1]] = pattern  # the others can wait until then, as nothing else reads them
             for position in chain[:-1]:
                 del remaining[position]
     return list(remaining.values())
+
+
+def has_room(task: Task) -> bool:
+    return _tensor_count(task) <= task.capabilities.max_tensors
 
 
 def _tensor_count(task: Task) -> int:
@@ -73,7 +91,7 @@ def _has_kernel(pattern: Task) -> bool:
     return False
 
 
-def _fused(kind: type[FusionPattern], parts: Sequence[FusedOp]) -> FusedOp:
+def fused(kind: type[FusionPattern], parts: Sequence[FusedOp]) -> FusedOp:
     tasks = tuple(part.task for part in parts)
     inner, last = {memory for task in tasks for memory in written_by(task)}, tasks[-1]
     inputs = list(dict.fromkeys(x for task in tasks for x in read_by(task) if x not in inner))

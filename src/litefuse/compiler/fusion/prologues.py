@@ -12,6 +12,7 @@ from litefuse.ir.ops.dequantize import is_packed
 from litefuse.ir.ops.elementwise import MUL, Elementwise
 from litefuse.ir.ops.indexed import UpdateSlice
 from litefuse.ir.ops.linear import Conv, MatMul
+from litefuse.ir.ops.movement import Pad
 from litefuse.ir.ops.rows import Reduce, RowNorm
 from litefuse.ir.ops.state import WriteStates
 from litefuse.ir.sizes import hint
@@ -77,6 +78,8 @@ def worth_a_prologue(recipe: Recipe, reader: Node, position: int, capabilities: 
         return is_attended and recipe.is_light and hint(value.size) <= MOST_RECOMPUTED_KEYS
     if isinstance(op, Elementwise):
         return value.size == reader.output.size or (recipe.reads == 1 and len(recipe.nodes) <= 2)
+    if isinstance(op, Pad) and recipe.reads <= EPILOGUE_READS and not np.any(op.amounts[:-1]):
+        return True  # as in a residual that is pooled, and then gains channels
     if isinstance(op, Formula):
         return (
             op.likely_reads * reader.output.size <= value.size and op.likely_reads * recipe.reads <= 9

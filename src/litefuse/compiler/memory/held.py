@@ -108,18 +108,19 @@ class HeldWeights:
         if isinstance(candidate, Unfused | Winograd):
             return isinstance(candidate, Unfused)
         own = candidate.own_weights(task)
-        return not self._held.isdisjoint(map(tag_of, [own] if own else _layouts(next(_layers(task)))))
+        return not self._held.isdisjoint(map(tag_of, [own] if own else _layouts(_first_dense(task))))
 
     def _in_held_form(self, task: Task, accepted: list[Candidate]) -> Candidate | None:
         """In place of the first, if that needs a family's own form beside any other, or the reverse."""
-        chosen, first = accepted[0], next(_layers(task))
+        chosen, first = accepted[0], _first_dense(task)
         if isinstance(chosen, Winograd) or self._is_new(first) or self._reads_held(task, chosen):
             return None
         other = next((each for each in accepted if self._reads_held(task, each)), None)
         if other and other.estimate(task) <= WORTH_A_FORM * chosen.estimate(task):
             return other
         form = chosen.own_weights(task) or _layouts(first)[chosen.wants_wide(task)]
-        return None if self._grants(tag_of(form), form.nbytes) else other
+        rest = (x[0].nbytes for layer in _layers(task) if layer is not first and (x := _layouts(layer)))
+        return None if self._grants(tag_of(form), form.nbytes + sum(rest)) else other
 
     def _grants_layout(self, task: Task, wide: bool) -> bool:
         layouts = _layouts(task)
@@ -140,6 +141,11 @@ def _layers(task: Task) -> Iterator[Task]:
         yield from (layer for part in task.op.parts for layer in _layers(part))
     else:
         yield task
+
+
+def _first_dense(task: Task) -> Task:
+    """It stands for all the layers of a fusion pattern."""
+    return next((layer for layer in _layers(task) if isinstance(layer.op, Conv)), next(_layers(task)))
 
 
 def _layer_of(tag: str) -> str:

@@ -16,6 +16,8 @@ from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate
 from litefuse.kernels.frames import RotatedCrop, TableResize
+from litefuse.kernels.fused.chain.kernel import FusedChain
+from litefuse.kernels.fused.chain.summed import SummedChain
 from litefuse.kernels.fused.deferred_norm import DeferredNorm
 from litefuse.kernels.fused.excite import FusedExcite
 from litefuse.kernels.fused.integer_stem import IntegerStem
@@ -68,6 +70,8 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     FlashAttention: "flash_attention",
     FusedAttention: "fused_attention",
     FmaMatvec: "fma_matvec",
+    FusedChain: "fused_chain",
+    SummedChain: "summed_chain",
     FusedExcite: "fused_squeeze_excite",
     FusedInvertedResidual: "fused_inverted_residual",
     FusedNormMatmul: "fused_norm_matmul",

@@ -58,13 +58,13 @@ class SqueezeAndExcite(FusionPattern):
             and is_pointwise(second)
             and is_result(first.inputs[0], mean)
             and is_result(second.inputs[0], first)
-            and as_gemm(first).k == _image_shape(mean)[2]
+            and as_gemm(first).k == image_shape(mean)[2]
             and as_gemm(second).k == as_gemm(first).n
             and not (as_gemm(first).as_bytes or as_gemm(second).as_bytes)
         )
 
 
-def _image_shape(mean: Task) -> Shape:
+def image_shape(mean: Task) -> Shape:
     """As images, pixels and channels."""
     assert isinstance(mean.op, Reduce)
     shape, start, stop = mean.inputs[0].shape, mean.op.axes.start, mean.op.axes.stop
@@ -104,7 +104,7 @@ class FusedExcite(SearchSpace):
     @classmethod
     def settings(cls, task: Task) -> FusedExcite:
         mean, first, second = parts_of(task)
-        _, pixels, channels = _image_shape(mean)
+        _, pixels, channels = image_shape(mean)
         hidden, outputs = as_gemm(first).n, as_gemm(second).n
         insist(is_fixed(channels, hidden, outputs), "it assumes fixed channels")
         insist(channels > 1 and hidden <= MAX_HIDDEN, "the layers aren't those of a gate")
@@ -123,7 +123,7 @@ class FusedExcite(SearchSpace):
 
     def _layout(self, task: Task, pixels: int) -> _Layout:
         mean, first, _ = parts_of(task)
-        channels, lanes, members = _image_shape(mean)[2], _lanes(mean), self.threads // self.vectors
+        channels, lanes, members = image_shape(mean)[2], _lanes(mean), self.threads // self.vectors
         bands, depth = (
             ceil_div(channels, self.vectors * lanes),
             round_up(ceil_div(as_gemm(first).n, self.split), 4),
@@ -138,7 +138,7 @@ class FusedExcite(SearchSpace):
     def _works(self, task: Task, layout: _Layout) -> tuple[Work, Work]:
         """Of the kernel that leaves partial sums, if there are several, and of the last one."""
         (mean, first, second), size = parts_of(task), task.storage.itemsize
-        images, pixels, _ = map(hint, _image_shape(mean))
+        images, pixels, _ = map(hint, image_shape(mean))
         loads, units = (
             layout.steps * max(1, mean.inputs[0].cost),
             ceil_div(layout.hidden, layout.members),
@@ -187,7 +187,7 @@ class FusedExcite(SearchSpace):
 
     def microseconds(self, task: Task) -> float:
         """As for reductions, and more for barriers and for what one compute unit fetches."""
-        layout = self._layout(task, hint(_image_shape(parts_of(task)[0])[1]))
+        layout = self._layout(task, hint(image_shape(parts_of(task)[0])[1]))
         squeezing, exciting = (
             microseconds("team reduce", work, task.capabilities)
             + 0.06 * work.barriers
@@ -198,8 +198,8 @@ class FusedExcite(SearchSpace):
 
     def trace(self, task: Task) -> Sequence[Builder]:
         mean, _, second = parts_of(task)
-        layout = self._layout(task, _image_shape(mean)[1])
-        images, last = _image_shape(mean)[0], Builder(task.capabilities, spends_registers=True)
+        layout = self._layout(task, image_shape(mean)[1])
+        images, last = image_shape(mean)[0], Builder(task.capabilities, spends_registers=True)
         image, block = last.grid(
             self.threads, images, ceil_div(as_gemm(second).n, self.threads // self.split)
         )
@@ -245,7 +245,7 @@ class FusedExcite(SearchSpace):
     def _squeeze(self, k: Builder, task: Task, image: Expr, band: Expr, part: Expr) -> list[Expr]:
         """What the group's channels and pixels add to this thread's hidden units."""
         mean, first, _ = parts_of(task)
-        _, pixels, count = shape = _image_shape(mean)
+        _, pixels, count = shape = image_shape(mean)
         layout = self._layout(task, pixels)
         member, vector = divmod(k.thread, self.vectors)
         channels = [(band * self.vectors + vector) * layout.lanes + lane for lane in range(layout.lanes)]
@@ -309,7 +309,7 @@ class _Excite:
 
 
 def _lanes(mean: Task) -> int:
-    return common_divisor(_image_shape(mean)[2], mean.capabilities.vector_bytes // mean.storage.itemsize)
+    return common_divisor(image_shape(mean)[2], mean.capabilities.vector_bytes // mean.storage.itemsize)
 
 
 def _dot(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:

@@ -86,7 +86,7 @@ class Intercepted:
     def __init__(self, task: Task) -> None:
         (epilogue,) = task.outputs
         ((result, memory, _),) = epilogue.destinations
-        self._catch = _Catch(memory.shape, memory.dtype)
+        self._catch = Catch(memory.shape, memory.dtype)
         self.task = replace(
             task, outputs=[Epilogue([Destination(result, self._catch)], epilogue.ops)], notes={}
         )
@@ -97,7 +97,7 @@ class Intercepted:
         return self._catch.last
 
 
-class _Catch(Memory):
+class Catch(Memory):
     last: Expr
 
     def write(self, k: Builder, index: Index, value: Expr, where: Expr) -> None:

@@ -1,0 +1,120 @@
+"""How a group's warps share out one layer, and what that costs.
+
+A *chunk* is 8 channels, which are 16 bytes of a pixel. A fragment is a chunk of 16 pixels.
+"""
+
+import functools
+from typing import NamedTuple
+
+from litefuse._support.numeric import ceil_div, even_share
+from litefuse.ir.ops.window import Window
+
+CHUNK = 8
+AT_ONCE = 8
+"""The fragments whose sums a warp holds at a time, unless one row of them is longer."""
+MOST_WEIGHTS = 150
+"""Registers of one thread."""
+
+
+class Share(NamedTuple):
+    down: int
+    """Warps along the pixels, as `across` are along the channels, and `split` along the depth."""
+    across: int
+    split: int
+    rows: int
+    """A warp's fragments, as are `columns`."""
+    columns: int
+    run: int = 1
+    """Each row of those stands for so many, one above the other, whose windows share their loads."""
+
+    @property
+    def warps(self) -> int:
+        return self.down * self.across * self.split
+
+    @property
+    def rows_at_once(self) -> int:
+        return even_share(self.rows, max(1, AT_ONCE // (self.columns * self.run)))
+
+
+class Cost(NamedTuple):
+    instructions: float = 0
+    """Of one warp."""
+    issued: float = 0
+    """Those of all warps."""
+    passes: float = 0
+    """Cycles of shared memory, for the group, as the MMAs are."""
+    mmas: float = 0
+    weights: float = 0
+    """Registers of one thread, which it holds from the start."""
+    fetched: float = 0
+    """Bytes of the group's weights."""
+
+    @property
+    def cycles(self) -> float:
+        """A guess, which only chooses among the shares of one layer."""
+        running = 2.2 * self.instructions + 0.2 * self.issued + 0.7 * self.passes + self.mmas
+        return running + 1.5 * self.weights + 1e6 * (self.weights > MOST_WEIGHTS)
+
+
+@functools.cache
+def _grids(rows: int, columns: int, warps: int) -> list[tuple[int, int, int, int]]:
+    """Warps down and across, and the fragments of each."""
+    widths = {ceil_div(columns, across) for across in range(1, min(columns, warps) + 1)}
+    found = []
+    for width in sorted(widths):
+        across = ceil_div(columns, width)
+        height = ceil_div(rows, warps // across)
+        found.append((ceil_div(rows, height), across, height, width))
+    return found
+
+
+@functools.lru_cache(1 << 14)
+def dense_share(
+    pixels: int, columns: int, depth: int, taps: int, stride: int, warps: int, ending: float, splits: int
+) -> tuple[Share, Cost]:
+    """Columns and depth are in chunks. `ending` are the instructions that follow a fragment's sums.
+
+    `splits` is 0 if the depth may not be split, and else how many groups share it already.
+    """
+    options = []
+    for split in [n for n in range(1, min(warps, 8) + 1) if depth % n == 0] if splits else [1]:
+        chunks = taps * depth // split
+        steps = ceil_div(chunks, 2)
+        for down, across, rows, width in _grids(ceil_div(pixels, 16), columns, warps // split):
+            share, is_posted = Share(down, across, split, rows, width), split * splits > 1
+            active = share.warps
+            instructions = rows * (4 + steps + width * (steps + (5 if is_posted else ending)))
+            instructions += 6 * min(steps, 4) / (rows * width)  # each MMA waits for the one before
+            issued = active * instructions
+            passes: float = active * rows * (2 * chunks * (2 - stride % 2) + width * (4 if is_posted else 2))
+            if is_posted:
+                turns = ceil_div(pixels * columns * 4, 32 * warps * splits)
+                more = 25 + turns * (3 * split * splits + ending / 2)
+                instructions, issued = instructions + more, issued + warps * more
+                passes += pixels * columns * split * (1 if splits > 1 else 0.25)
+            weights = width * (chunks + 4)
+            mmas = active * rows * width * chunks / 2
+            options.append(
+                (share, Cost(instructions, issued, passes, mmas, weights, 128 * columns * depth * taps))
+            )
+    return min(options, key=lambda option: option[1].cycles)
+
+
+@functools.lru_cache(1 << 14)
+def depthwise_share(
+    height: int, width: int, columns: int, window: Window, warps: int, ending: float
+) -> tuple[Share, Cost]:
+    options = []
+    (tall, wide), taps = window.size, window.taps
+    for run in (n for n in range(1, min(height, AT_ONCE) + 1) if height % n == 0):
+        lines = len({i * window.stride[0] + j * window.dilation[0] for i in range(run) for j in range(tall)})
+        products = ceil_div(taps, 2) if run == 1 else run * tall * ceil_div(wide, 2)
+        for down, across, rows, own in _grids(ceil_div(height // run * width, 16), columns, warps):
+            active = down * across
+            instructions = rows * (6 + own * (ceil_div(lines * wide, 2) + products + run * ending))
+            instructions += 6 * min(products, 8) / (rows * own * run)
+            passes = active * rows * own * 2 * (lines * wide * (2 - window.stride[1] % 2) + run)
+            mmas, weights = active * rows * own * run * taps / 2, own * (taps + 4)
+            cost = Cost(instructions, active * instructions, passes, mmas, weights, 32 * columns * (taps + 4))
+            options.append((Share(down, across, 1, rows, own, run), cost))
+    return min(options, key=lambda option: option[1].cycles)

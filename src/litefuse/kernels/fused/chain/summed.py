@@ -1,0 +1,95 @@
+"""A chain that also leaves sums of its result's pixels, for the gate of the next one."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from litefuse._support.numeric import round_up
+from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
+from litefuse.kernels.fused.chain.kernel import FusedChain, GatedChain, trace_chain
+from litefuse.kernels.fused.chain.layers import gate_of, layers_of
+from litefuse.kernels.fused.chain.settings import estimates, estimates_for, microseconds
+from litefuse.kernels.fused.chain.tiling import Chain, Tiling, chain_for
+from litefuse.kernels.fused.parts import parts_of, unshaped
+from litefuse.kernels.views import Memory
+from litefuse.lang import Builder
+
+FEW = 6
+"""Of the second kernel's settings, those that are proposed."""
+SUMMING, TERM = 0.08, 3e-5
+"""Microseconds: for the first kernel's sums, and for each that the second then reads."""
+
+
+class ChainAndGate(FusionPattern):
+    length = 0
+
+    @classmethod
+    def matches(cls, parts: Sequence[Task]) -> bool:
+        return isinstance(parts[1].op, GatedChain) and _summed(*parts) is not None
+
+
+def _summed(first: Task, second: Task) -> int | None:
+    """Which of the results of the first one's last epilogue the gate takes the mean of."""
+    try:
+        last, gate = layers_of(first)[-1].task, gate_of(second)
+    except Refusal:
+        return None
+    assert gate
+    if gate.pixels != last.shape[1] * last.shape[2] or gate.image.shape[2] != last.shape[3]:
+        return None
+    (epilogue,) = last.outputs
+    is_in_place = all(op.op.name != "transpose" for op in epilogue.ops)
+    own = (n for n, x in enumerate(epilogue.destinations) if x.memory is unshaped(gate.image) and not x.part)
+    return next(own, None) if is_in_place else None
+
+
+@dataclass(frozen=True)
+class SummedChain(Candidate):
+    first: FusedChain
+    second: FusedChain
+    name = "summed chain"
+
+    @classmethod
+    def propose(cls, task: Task) -> Iterator[SummedChain]:
+        first, second = parts_of(task)
+        chain, times = chain_for(first), estimates_for(first)
+        ranked = ((x, Tiling(chain, *x)) for x in sorted(times, key=times.__getitem__))
+        whole = dict(islice(((x, tiling) for x, tiling in ranked if tiling.sources == 1), 4))
+        if whole:
+            best = min(whole, key=lambda x: times[x] + TERM * chain.shape[3] * whole[x].sums)
+            others = estimates(_reading_sums(second, whole[best]), task.capabilities)
+            for setting in heapq.nsmallest(FEW, others, others.__getitem__):
+                yield cls(FusedChain(*best), FusedChain(*setting))
+
+    def _tilings(self, task: Task) -> tuple[Tiling, Tiling]:
+        first, second = parts_of(task)
+        tiling = self.first.tiling(first)
+        return tiling, Tiling(_reading_sums(second, tiling), **vars(self.second))
+
+    def estimate(self, task: Task) -> float:
+        return SUMMING + sum(microseconds(x, task.capabilities) for x in self._tilings(task))
+
+    def code_size(self, task: Task) -> float:
+        return max(x.cost.instructions for x in self._tilings(task))
+
+    def own_weights(self, task: Task) -> Memory | None:
+        first, second = parts_of(task)
+        return self.first.own_weights(first) or self.second.own_weights(second)
+
+    def trace(self, task: Task) -> Sequence[Builder]:
+        (first, second), tilings = parts_of(task), self._tilings(task)
+        sums = Memory((first.shape[0], tilings[0].sums, layers_of(first)[-1].channels), np.dtype(np.float32))
+        number = _summed(first, second)
+        assert number is not None
+        return [trace_chain(first, tilings[0], leaves=(number, sums)), trace_chain(second, tilings[1], sums)]
+
+
+def _reading_sums(task: Task, first: Tiling) -> Chain:
+    chain = chain_for(task)
+    assert chain.gate
+    return chain._replace(gate=chain.gate._replace(terms=round_up(first.sums, 4)))

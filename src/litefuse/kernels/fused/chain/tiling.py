@@ -1,0 +1,237 @@
+"""What each group of a chain's kernel does for one setting, and what that costs."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from litefuse._support.numeric import Shape, ceil_div, power_of_two_from, round_up
+from litefuse.ir.ops.window import Window
+from litefuse.ir.sizes import hint
+from litefuse.kernels.candidate import Task
+from litefuse.kernels.fused.chain.geometry import Reach, Run, runs_of
+from litefuse.kernels.fused.chain.layers import Gate, Layer, gate_of, layers_of
+from litefuse.kernels.fused.chain.shares import CHUNK, Cost, Share, dense_share, depthwise_share
+from litefuse.kernels.views import Memory, View
+from litefuse.lang.ir import WARP
+
+INSTRUCTIONS = {"relu": 0, "relu6": 0.5, "add": 1, "mul": 1, "prelu": 3, "hard_swish": 5}
+"""For one element of an epilogue. Any other operator counts as a logistic."""
+LOGISTIC = 7
+LANES = 4
+"""The channels that a thread adds up for a gate."""
+
+
+class Stage(NamedTuple):
+    window: Window
+    is_depthwise: bool
+    ending: float
+    """The instructions that take a fragment's sums to memory."""
+
+
+class GateSizes(NamedTuple):
+    terms: int
+    """Of each channel's sum."""
+    hidden: int
+    """In chunks."""
+    endings: tuple[float, float]
+
+
+class Chain(NamedTuple):
+    """All that the settings and their costs depend on."""
+
+    stages: tuple[Stage, ...]
+    shape: Shape
+    reaches: tuple[tuple[Reach, ...], ...]
+    """For the height and for the width."""
+    chunks: tuple[int, ...]
+    """Of each layer's image, and then of the result."""
+    sliced: range
+    """Those of them whose channels groups may share out."""
+    may_slice: bool
+    load_cost: float
+    """Instructions for a chunk of the first image."""
+    gate: GateSizes | None
+
+    @property
+    def ends_dense(self) -> bool:
+        return not self.stages[-1].is_depthwise
+
+    def slice_of(self, slices: int) -> int:
+        """In chunks. A last dense layer takes them in pairs."""
+        chunks = self.chunks[self.sliced[0]]
+        return chunks if slices == 1 else round_up(ceil_div(chunks, slices), 1 + self.ends_dense)
+
+
+def chain_for(task: Task) -> Chain:
+    """Raises Refusal."""
+    if Chain not in task.notes:
+        task.notes[Chain] = _chain_of(layers_of(task), gate_of(task))
+    chain: Chain = task.notes[Chain]
+    return chain
+
+
+def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
+    last = first = len(layers) - (not layers[-1].is_depthwise)
+    while first and layers[first - 1].is_depthwise:
+        first -= 1
+    image = layers[0].image
+    is_copied = isinstance(image, Memory) and image.dtype.itemsize == 2 and image.shape[3] % CHUNK == 0
+    return Chain(
+        tuple(Stage(x.window, x.is_depthwise, _ending(x)) for x in layers),
+        tuple(map(hint, layers[-1].task.shape)),
+        tuple(tuple(_reach(x, axis) for x in layers) for axis in range(2)),
+        tuple(ceil_div(n, CHUNK) for n in (layers[0].depth, *(x.channels for x in layers))),
+        range(first, last + 1),
+        not any(n and first <= n <= last for layer in layers for n in layer.held)
+        and not (gate and first == 0 and layers[-1].is_depthwise),
+        1 if is_copied else 8 + max(1, image.cost) * 3 * CHUNK / math.gcd(image.shape[3], 4),
+        gate
+        and GateSizes(
+            gate.pixels, ceil_div(gate.squeeze.channels, CHUNK), (_ending(gate.squeeze), _ending(gate.excite))
+        ),
+    )
+
+
+def _reach(layer: Layer, axis: int) -> Reach:
+    window = layer.window
+    return Reach(
+        layer.image.shape[1 + axis], window.stride[axis], window.padding[axis][0], window.extent(axis)
+    )
+
+
+def _ending(layer: Layer) -> float:
+    (epilogue,) = layer.task.outputs
+    reads = sum(x.cost for op in epilogue.ops for x in op.inputs if isinstance(x, View) and not x.constant)
+    arithmetic = sum(INSTRUCTIONS.get(op.op.name, LOGISTIC) for op in epilogue.ops)
+    return 4 * len(epilogue.destinations) + 4 * arithmetic + 7 * reads
+
+
+class Part(NamedTuple):
+    """A group's part of an image."""
+
+    down: Run
+    across: Run
+    chunks: int
+
+    @property
+    def pixels(self) -> int:
+        return self.down.pixels * self.across.pixels
+
+    @property
+    def pitch(self) -> int:
+        """From pixel to pixel in shared memory, in chunks. Eight in a row then lie on different banks."""
+        return self.chunks | 1
+
+
+def one_pixel(chunks: int) -> Part:
+    return Part(Run(1), Run(1), chunks)
+
+
+class Tiling:
+    def __init__(self, chain: Chain, height: int, width: int, slices: int, parts: int, warps: int) -> None:
+        self.chain, self.slices, self.warps = chain, slices, warps
+        self.grid = ceil_div(chain.shape[1], height), ceil_div(chain.shape[2], width), parts, slices
+        self.cluster = slices if chain.ends_dense else 1
+        chunks = [chain.slice_of(slices) if n in chain.sliced else x for n, x in enumerate(chain.chunks)]
+        chunks[-1] = ceil_div(chunks[-1], parts)
+        runs = map(runs_of, chain.reaches, chain.shape[1:3], (height, width))
+        self.images = [Part(*each) for each in zip(*runs, chunks, strict=True)]
+        """Each layer's, and then the result."""
+        shared = [self._share(n) for n in range(len(chain.stages))]
+        self.shares = [share for share, _ in shared]
+        costs = [
+            self._loading(),
+            *(cost for _, cost in shared),
+            *(self._gate(chain.gate) if chain.gate else ()),
+        ]
+        self.cost = Cost(*map(sum, zip(*costs, strict=True)))
+
+    def _gate(self, gate: GateSizes) -> list[Cost]:
+        own, self.gate_slices = self.images[0].chunks, self.slices if 0 in self.chain.sliced else 1
+        squeezing = dense_share(1, gate.hidden, own, 1, 1, self.warps, gate.endings[0], self.gate_slices)
+        exciting = dense_share(1, own, gate.hidden, 1, 1, self.warps, gate.endings[1], 0)
+        self.gate_shares = squeezing[0], exciting[0]
+        vectors, threads = own * CHUNK // LANES, WARP * self.warps
+        self.gate_team = min(
+            WARP, power_of_two_from(ceil_div(gate.terms, 2)), 1 << max(1, threads // vectors).bit_length() - 1
+        )
+        """The threads that share a vector's terms."""
+        turns, loads = ceil_div(vectors * self.gate_team, threads), ceil_div(gate.terms, self.gate_team)
+        instructions = 40 + turns * (8 * loads + 14 * math.log2(self.gate_team))
+        summing = Cost(
+            instructions, self.warps * instructions, gate.terms * vectors / 4, 0, 2 * turns * loads
+        )
+        return [summing, squeezing[1], exciting[1]]
+
+    def _share(self, number: int) -> tuple[Share, Cost]:
+        (window, is_depthwise, ending), (image, result) = self.chain.stages[number], self.images[number:][:2]
+        if is_depthwise:
+            sizes = result.down.pixels, result.across.pixels, result.chunks
+            return depthwise_share(*sizes, window, self.warps, ending)
+        splits = self.slices if result is self.images[-1] else 0
+        sizes = result.pixels, result.chunks, image.chunks
+        return dense_share(*sizes, window.taps, window.stride[1], self.warps, ending, splits)
+
+    @functools.cached_property
+    def copiers(self) -> tuple[int, int, int]:
+        """The rows, columns and chunks of the first image that the threads take in one turn."""
+        left, box = WARP * self.warps, []
+        first = self.images[0]
+        for size in (first.chunks, first.across.pixels, first.down.pixels):
+            box.append(ceil_div(size, ceil_div(size, left)))
+            left //= box[-1]
+        return box[2], box[1], box[0]
+
+    def _loading(self) -> Cost:
+        first = self.images[0]
+        self.turns = turns = math.prod(
+            map(ceil_div, (first.down.pixels, first.across.pixels, first.chunks), self.copiers)
+        )
+        instructions = turns * (3 + self.chain.load_cost)
+        return Cost(instructions, self.warps * instructions, first.pixels * first.chunks / 8, 0, 0, 0)
+
+    @property
+    def groups(self) -> int:
+        return self.chain.shape[0] * math.prod(self.grid)
+
+    @property
+    def sources(self) -> int:
+        """How many partial sums each of the last layer's has."""
+        return self.cluster * self.shares[-1].split
+
+    @property
+    def sums(self) -> int:
+        """Of each channel of the result, if each row of warps leaves one."""
+        return self.grid[0] * self.grid[1] * self.shares[-1].down
+
+    @property
+    def board_bytes(self) -> int:
+        result = self.images[-1]
+        return (
+            0
+            if self.sources == 1
+            else self.sources * (32 * result.pixels * result.chunks // self.cluster + 64)
+        )
+
+    @functools.cached_property
+    def shared_bytes(self) -> int:
+        patches = (16 * x.down.padded * (x.across.padded * x.pitch + 7) for x in self.images[:-1])
+        gate = self.chain.gate
+        gating = (
+            3072
+            + 32 * (self.images[0].chunks + gate.hidden * (1 + self.gate_slices * self.gate_shares[0].split))
+            if gate
+            else 0
+        )
+        return sum(round_up(nbytes, 1024) for nbytes in patches) + self.board_bytes + gating + 1024
+
+    @functools.cached_property
+    def registers(self) -> float:
+        sums = max(4 * x.rows_at_once * x.columns * x.run for x in self.shares)
+        return self.cost.weights + max(sums, 4 * self.turns) + 8 * len(self.shares)
+
+    @property
+    def input_bytes(self) -> int:
+        first, (down, across) = self.images[0], (x[0].size for x in self.chain.reaches)
+        return 16 * min(first.down.pixels, down) * min(first.across.pixels, across) * first.chunks
