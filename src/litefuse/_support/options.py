@@ -35,6 +35,8 @@ class Options:
     """Fill the arena with NaN before every call, so that a read of unwritten memory shows."""
     inspectable: bool = False
     """Keep the state that each call starts from, so that its inner tensors can be computed afterwards."""
+    merges_tiny: bool = True
+    """Whether tiny kernels become the stages of one, whose inner tensors can't be read."""
     tuning: TuningRun = field(default_factory=TuningRun, compare=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -83,11 +83,13 @@ def build_template(
     sizes: Sizes,
     choose: Chooser | None = None,
     on_kernel: KernelCallback | None = None,
+    merges_tiny: bool = True,
 ) -> Template:
     """The graph's shapes may hold these sizes. Raises Specialized if a kernel needs one of them fixed."""
     with sizes.in_mode(Mode.GUESS):
         fused_ops, tensors = fuse(graph, capabilities, fp16)
-    is_small = may_merge(fused_op.task for fused_op in fused_ops)  # then most kernels need no compiling
+    # Most kernels of a tiny model are never compiled by themselves.
+    is_small = merges_tiny and may_merge(fused_op.task for fused_op in fused_ops)
     equal = EqualTasks((fused_op.task for fused_op in with_parts(fused_ops)), None if is_small else on_kernel)
     faults: list[list[str]] = [[] for _ in fused_ops]
     chosen: list[list[_Chosen]] = [[] for _ in fused_ops]

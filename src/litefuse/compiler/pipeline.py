@@ -71,7 +71,9 @@ class Pipeline(NamedTuple):
         for _, graph in self.graphs_to_plan(draft):
             assert isinstance(self.device, KernelDevice)
             choose = self.held.chooser(records.choose)
-            template, functions = template_for(self.device, graph, self.options.fp16, choose, sizes)
+            template, functions = template_for(
+                self.device, graph, self.options.fp16, choose, sizes, self.options.merges_tiny
+            )
             self.held.sizes.update((x.key, x.nbytes) for x in template.plan().weights)
             templates.append(template)
             self.compiled.extend(functions)

@@ -24,13 +24,15 @@ def tune(device: KernelDevice, graph: Graph, options: Options, records: Records)
 
 
 def template_for(
-    device: KernelDevice, graph: Graph, fp16: bool, choose: Chooser, sizes: Sizes
+    device: KernelDevice, graph: Graph, fp16: bool, choose: Chooser, sizes: Sizes, merges_tiny: bool
 ) -> tuple[Template, list[Function]]:
     """With its compiled kernels. Raises Specialized if one needs a size fixed."""
 
     def attempt(fit: Fit) -> tuple[Template, list[Function]]:
         with _compiling_meanwhile(device) as on_kernel:
-            template = build_template(graph, fit.capabilities, fp16, sizes, fit.chooser(choose), on_kernel)
+            template = build_template(
+                graph, fit.capabilities, fp16, sizes, fit.chooser(choose), on_kernel, merges_tiny
+            )
         return template, functions_for(device, template.plan().launches)
 
     return fitted(device.capabilities, attempt)

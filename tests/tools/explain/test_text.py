@@ -1,4 +1,5 @@
 import litefuse
+from litefuse.compiler.merging import tiny
 from litefuse.tools.explain import as_lines
 from tests.support.explained import explanation_of, hostile_model, long_model, small_model
 from tests.support.targets import TARGETS
@@ -15,7 +16,8 @@ def test_the_summary_comes_first_and_the_kernels_last():
     assert any("declined at PAD (operator 7), CONV_2D (operator 8): it pads the batch" in x for x in lines)
 
 
-def test_the_brief_form_of_a_long_model_is_a_screen_and_a_line_for_each_kernel():
+def test_the_brief_form_of_a_long_model_is_a_screen_and_a_line_for_each_kernel(monkeypatch):
+    monkeypatch.setattr(tiny, "MOST", 0)
     report = explanation_of(SIMULATOR.open(long_model(120)))
     lines = as_lines(report, brief=True)
     assert len(report.operators) == 600

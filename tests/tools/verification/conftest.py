@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from litefuse.compiler.fusion import chains
 from litefuse.tools.verification import Verifier
 
 
@@ -16,3 +17,9 @@ def verify(tmp_path):
             return verifier.verify(calls or [verifier.generate(0)], against, **options)
 
     return run
+
+
+@pytest.fixture
+def unchained(monkeypatch):
+    """Each convolution of a small model keeps its own kernel, and stores its result."""
+    monkeypatch.setattr(chains, "LONGEST", 1)

@@ -43,6 +43,7 @@ def test_overflow(verify, on):
 
 
 @pytest.mark.parametrize("on", FP16_TARGETS, ids=lambda target: target.name)
+@pytest.mark.usefixtures("unchained")
 def test_cancellation(verify, on):
     model = chain((1, "raised", 2048), (1, "difference", -2048), (2, "output"))
     verdict = verify(model, on.device(), "fp16")
@@ -51,6 +52,7 @@ def test_cancellation(verify, on):
     assert not verdict.ok
 
 
+@pytest.mark.usefixtures("unchained")
 def test_underflow(verify):
     model = chain((1e-4, "small"), (3e-4, "tiny"), (1e4, "larger"), (1e4, "output"))
     verdict = verify(model, simulated_cuda_device((9, 0)), "fp16")

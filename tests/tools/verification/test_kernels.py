@@ -51,6 +51,7 @@ def assert_right(verdict):
 
 
 @pytest.mark.parametrize("on", DEVICES, ids=lambda target: target.name)
+@pytest.mark.usefixtures("unchained")
 def test_a_fault_in_a_fused_kernel(verify, verify_spoilt, on):
     assert_right(verify(network(), on.device(), on.precision))
     verdict = verify_spoilt(network(), on.device(), scaled_weights("conv+add+relu"), on.precision)

@@ -28,7 +28,7 @@ def key_for(
         _log.info("the plan can't be cached: no key can see all that a registered operator or rewrite reads")
         return None
     identity = device.backend, device.name, device.driver, device.capabilities, code_version()
-    return key_of(*identity, options.fp16, options.inspectable, digest, point, is_first)
+    return key_of(*identity, options.fp16, options.inspectable, options.merges_tiny, digest, point, is_first)
 
 
 def ports_of(draft: Executable) -> str:

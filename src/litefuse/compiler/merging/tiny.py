@@ -7,6 +7,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from litefuse.lang import Builder, Capabilities, Kernel, Space, ir
 from litefuse.lang.ir import WARP
 from litefuse.lang.stages import VECTOR, Guest, Place, can_be_stage, instructions_of, slots_for
 
+STAGES = "Stages"
+"""How such a launch's choice starts."""
 THREADS = 512
 TINY = 2048
 """Elements of a result."""
@@ -245,4 +248,5 @@ def _launch_of(run: Sequence[Step], kept: Container[Memory], capabilities: Capab
     kernel.body += body
     kernel.subgroup_size = max(x.subgroup_size for x in kernels)
     memories = [x for x in k.parameters if isinstance(x, Memory)]
-    return UnplacedLaunch(described("Stages", run, kernel, memories), memories)
+    launch = replace(described(STAGES, run, kernel, memories), name=f"{len(run)}_stages")
+    return UnplacedLaunch(launch, memories)

@@ -7,6 +7,7 @@ from pathlib import Path
 from litefuse._support.numeric import Array
 from litefuse._support.options import Options
 from litefuse.backends import Device
+from litefuse.compiler.merging.tiny import STAGES
 from litefuse.frontend import ModelFile, read_model
 from litefuse.model import Model, TensorInfo, open_session
 from litefuse.runtime.stage import Run
@@ -52,8 +53,22 @@ class Verifier:
         self._path, self._file, self._signature = path, file or read_model(path, check=False), signature
         self._options = Options(precision, resizable=False)  # only a baked plan has a graph to follow
         self._runs: list[Run] = []
-        session = open_session(self._file, device, self._options, self._runs.append)
-        self.model = Model(self._file, device, self._options, signature, session)
+        self._device = device
+        self.model = self._open(self._options)
+        self._apart: Model | None = None
+        """For a tiny model: the same with a launch for each stage, so that their results can be read."""
+
+    def _open(self, options: Options) -> Model:
+        session = open_session(self._file, self._device, options, self._runs.append)
+        return Model(self._file, self._device, options, self._signature, session)
+
+    def _call(self, model: Model, calls: Calls) -> tuple[list[Sequence[Array]], list[list[Run]]]:
+        got, runs = list[Sequence[Array]](), []
+        for inputs in calls:
+            got.append(model(*inputs))
+            runs.append(self._runs[:])
+            self._runs.clear()
+        return got, runs
 
     def generate(
         self, seed: int, value_range: Sequence[float] | None = None, infos: Sequence[TensorInfo] = ()
@@ -62,14 +77,13 @@ class Verifier:
         return generate_inputs(self.model, seed, value_range, graphs, infos)
 
     def verify(self, calls: Calls, against: str = "auto", tolerance: float | None = None) -> Verdict:
-        got, runs = [], []
-        for inputs in calls:
-            got.append(self.model(*inputs))
-            runs.append(self._runs[:])
-            self._runs.clear()
+        got, runs = self._call(self.model, calls)
         notes: list[str] = []
         comparison = self._compare(calls, against, notes)
         outputs = comparison.judge(got, tolerance)
+        if any(x.choice.startswith(STAGES) for own in runs for run in own for x in run.program.plan.launches):
+            self._apart = self._apart or self._open(replace(self._options, merges_tiny=False))
+            runs = self._call(self._apart, calls)[1]
         # The last call has the most state behind it.
         worst = max((x for x in outputs if x.error > comparison.bound), key=lambda x: x.error, default=None)
         kernels = check_kernels(
@@ -98,6 +112,8 @@ class Verifier:
 
     def close(self) -> None:
         self.model.close()
+        if self._apart:
+            self._apart.close()
 
 
 def litert_judge(
