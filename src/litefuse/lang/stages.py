@@ -78,7 +78,10 @@ def instructions_of(body: Sequence[ir.Statement]) -> tuple[int, int]:
 
 
 class Guest:
-    """One kernel's statements in another's terms."""
+    """One kernel's statements in another's terms.
+
+    Threads to spare must come to its barriers too. They repeat what others do, and store nothing.
+    """
 
     def __init__(
         self, k: Builder, kernel: ir.Kernel, uniforms: Sequence[int], places: Mapping[ir.Buffer, list[Place]]
@@ -97,12 +100,16 @@ class Guest:
         return slots_for(self._kernel, self._k.thread.high + 1) * self._kernel.threads
 
     def beside(self, first_group: int) -> ir.Statement:
-        """It takes the groups from that one on. With a barrier, it must have all their threads."""
+        """It takes the groups from that one on."""
         k, kernel, self._dropped = self._k, self._kernel, (ir.LaunchDependents,)
-        group = k.group - first_group
-        self._symbols |= {"thread": k.thread, "group": group}
+        group, is_real = k.group - first_group, k.thread < kernel.threads
+        self._symbols |= {"thread": k.thread % kernel.threads, "group": group}
         self._places |= {x: [(k.shared(x.dtype, x.size).buffer, 0)] for x in kernel.shared}
-        is_own = (group >= 0) & (group < kernel.groups) & (k.thread < kernel.threads)
+        is_own = (group >= 0) & (group < kernel.groups)
+        if has_barrier(kernel):
+            self._wanted = self._is_real = is_real
+        else:
+            is_own &= is_real
         return ir.When(is_own, body=self._block(kernel.body))
 
     def in_turns(self, first_thread: int) -> list[ir.Statement]:
@@ -111,7 +118,6 @@ class Guest:
         slots = self.threads // kernel.threads
         thread = k.thread - (0 if meets else first_thread)
         is_real = (thread >= 0) & (thread < self.threads)
-        # Threads to spare must come to the barriers too. They repeat the last group, and store nothing.
         slot, own = divmod(k.max(thread, 0), kernel.threads)
         slot, turns = k.min(slot, slots - 1), ceil_div(kernel.groups, slots)
         turn = k.pool.symbol(k.fresh("i"), Type.INDEX, 0, turns - 1) if turns > 1 else k.value(0)

@@ -10,7 +10,7 @@ from litefuse.compiler.merging.steps import Step, described
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.views import Memory, StateMemory
 from litefuse.lang import Builder, Capabilities, Space, ir
-from litefuse.lang.stages import Guest, Place, can_be_stage, has_barrier
+from litefuse.lang.stages import Guest, Place, can_be_stage
 
 FEWEST_LAUNCHES = 10
 """A shorter model's time is the host's."""
@@ -45,14 +45,12 @@ def _fit(heads: Sequence[Step], capabilities: Capabilities) -> bool:
     """Whether the first may join the others."""
     _, launch, memories = heads[0]
     kernels = [head.launch.kernel for head in heads]
-    threads = max(x.threads for x in kernels)
     return (
         is_fixed(launch.kernel.groups, *launch.uniforms, *(x.size for x in memories))
         and bool(launch.results)
         and not any(isinstance(x, StateMemory) for x in memories)
         and launch.kernel.groups * launch.kernel.threads <= SMALL * capabilities.compute_units
         and can_be_stage(launch.kernel, SMALL)
-        and all(x.threads == threads or not has_barrier(x) for x in kernels)
         and sum(x.nbytes + 1024 for kernel in kernels for x in kernel.shared)
         <= capabilities.shared_bytes // 4
         and len({x for head in heads for x in head.memories}) <= capabilities.max_tensors
