@@ -59,7 +59,7 @@ class Capabilities:
     dependent_launch: bool = False
     """A kernel may start before the one before it has ended, and wait for it."""
     launch_microseconds: float = 5.0
-    """What each launch costs beyond one in a CUDA graph."""
+    """What each launch costs in a model, beyond one in a CUDA graph that keeps repeating one kernel."""
     timed_on: str = "cuda"
     """Whose timings its kernels' estimates go by, of those in `litefuse.kernels.cost`."""
 

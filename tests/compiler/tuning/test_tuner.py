@@ -11,10 +11,9 @@ import litefuse
 from litefuse._support.options import TuningRun
 from litefuse.compiler.build import fuse
 from litefuse.compiler.passes import rewrite
-from litefuse.compiler.registry import candidates
+from litefuse.compiler.registry import Unfused, candidates
 from litefuse.compiler.tuning import search
 from litefuse.compiler.tuning.contest import Contest
-from litefuse.kernels.attention.problem import AttentionParts
 from litefuse.kernels.candidate import Candidate
 from tests.support.case import Case
 from tests.support.compiling import graph_of
@@ -209,7 +208,7 @@ def test_a_fusion_pattern_is_judged_though_its_parts_are_slower_at_the_verdict(d
         return verdict(contest, choose)
 
     monkeypatch.setattr(Contest, "verdict", disturbed)
-    monkeypatch.setattr(AttentionParts, "unfused_factor", 0.3)  # so that the parts are the untuned choice
+    monkeypatch.setattr(Unfused, "estimate", lambda *_: 1.0)  # so that the parts are the untuned choice
     device.microseconds = lambda choice: 4 if "Attention" in choice else 1
     device.model(Case("attention", attention).model, tune=LONG, precision="fp16")
     assert not (device.run.failures or device.run.unfinished)

@@ -46,5 +46,5 @@ def cuda_capabilities(
         branches=True,
         async_copy=compute_capability >= (8, 0),
         dependent_launch=overlaps,
-        launch_microseconds=0.0 if overlaps else 1.0,
+        launch_microseconds=0.2 if overlaps else 1.2,
     )

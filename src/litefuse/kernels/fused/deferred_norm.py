@@ -40,7 +40,6 @@ class SharedNormAndMatmul(FusionPattern):
     """Others read the norm's result too, as the residual does in a layer that ends with its norm."""
 
     length = 2
-    unfused_factor = 1.15
     keeps_other_results = True
 
     @classmethod

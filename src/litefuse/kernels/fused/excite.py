@@ -40,8 +40,6 @@ from litefuse.lang.ir import WARP
 IN_FLIGHT = 8
 MAX_HIDDEN = 512
 MAX_PARTIALS = 128
-DOUBT = 1.05
-"""A close call goes to the separate kernels, whose estimates are fitted to timings."""
 
 
 class SqueezeAndExcite(FusionPattern):
@@ -194,7 +192,7 @@ class FusedExcite(SearchSpace):
             + work.group_bytes / 2e5
             for work in self._works(task, layout)
         )
-        return DOUBT * ((layout.partials > 1) * squeezing + exciting)
+        return (layout.partials > 1) * squeezing + exciting
 
     def trace(self, task: Task) -> Sequence[Builder]:
         mean, _, second = parts_of(task)

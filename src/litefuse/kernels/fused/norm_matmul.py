@@ -31,7 +31,6 @@ from litefuse.lang.ir import WARP
 
 class NormAndMatmul(FusionPattern):
     length = 2
-    unfused_factor = 1.15
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
