@@ -1,6 +1,7 @@
 """The families that multiply bytes, forced: each operator is within a step of LiteRT, fused or not."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from tests.support.oracle import LiteRT
 from tests.support.targets import TARGETS, Target, real_device, simulated_cuda_device
 
 BY_NAME = {family.name: family for family in INTEGER_FAMILIES}
-WITH_DOTS = ("opencl_fp32",)
+WITH_DOTS = "opencl_fp32", "lavapipe_fp32"
 WITHOUT_TENSOR_CORES = dict.fromkeys(("mma", "integer_mma", "float_mma", "warpgroup_mma"), False)
 
 
@@ -86,11 +87,12 @@ def test_the_dot_products_of_drivers(target, name):
 @pytest.mark.parametrize("family", INTEGER_FAMILIES, ids=lambda family: family.label)
 def test_on_a_gpu(backend, family):
     device = Target(backend, lambda: real_device(backend), needs_gpu=True).device()
-    if not (device.is_gpu and family.suits(device.capabilities)):
+    if not (device.is_gpu and family.suits(replace(device.capabilities, repacks_bytes=False))):
         pytest.skip("needs a GPU with such instructions")
     for name in family.case_names:
-        check(device, name, family)
-        check(device, name, family, 1, **(WITHOUT_TENSOR_CORES if "dot" in family.name else {}))
+        check(device, name, family, repacks_bytes=False)
+        lacking = WITHOUT_TENSOR_CORES if "dot" in family.name else {}
+        check(device, name, family, 1, repacks_bytes=False, **lacking)
 
 
 @pytest.mark.parametrize("name", ["deep-int8", "deep-uint8"])

@@ -12,7 +12,6 @@ from litefuse.backends.vulkan.spirv.assembler import assemble
 from litefuse.backends.vulkan.spirv.dialect import Dialect
 from litefuse.backends.vulkan.spirv.renderer import SpirvRenderer
 from litefuse.lang import Capabilities
-from litefuse.lang.packed_bytes import CONVERSIONS
 from litefuse.lang.simulator.values import CALLS
 from tests.operators.cases import all_cases
 from tests.support import vulkan
@@ -69,9 +68,8 @@ def test_spirv_as_reads_the_source_as_we_do():
 
 
 def test_every_function_of_the_language_is_there():
-    need_integer_dot = {"add_dot", "add_signed_dot", "nearest_integer", "pack_bytes", *CONVERSIONS.values()}
-    need_warpgroups = {"nearest_tf32", "pack_bfloat2"}
-    assert functions.FUNCTIONS.keys() == CALLS.keys() - need_integer_dot - need_warpgroups
+    beyond_its_capabilities = {"add_dot", "nearest_tf32", "pack_bfloat2"}
+    assert functions.FUNCTIONS.keys() == CALLS.keys() - beyond_its_capabilities
 
 
 def test_kernels_keep_to_the_specifications_least():

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from litefuse.compiler.passes import rewrite
 from litefuse.lang import Capabilities
 from tests.support.compiling import graph_of
 from tests.support.forcing import case_named
+from tests.support.integer_layers import layers_named
 from tests.support.matrices import DEVICES, FLOATS
 
 LINE, QUARTER = np.divmod(np.arange(32)[:, None], 4)
@@ -101,7 +103,7 @@ def assert_valid(family, case, capabilities, fp16, shared_views=True):
         return next((each for each in accepted if each.name == family), accepted[0])
 
     dialect = Dialect(shared_views=shared_views, float16=True, fragment_order=(0, 2, 1, 3))
-    graph = graph_of(case_named(case).model)
+    graph = graph_of((layers_named if capabilities.integer_mma else case_named)(case).model)
     rewrite(graph)
     launches = build_plan(graph, capabilities, fp16, choose).launches
     sources = [SpirvRenderer(launch.kernel, dialect).source() for launch in launches]
@@ -125,3 +127,8 @@ def test_kernels_with_matrices_are_valid(name, shared_views):
 @pytest.mark.parametrize("family", ["staged float mma", "direct float mma", "direct halves mma"])
 def test_kernels_that_split_floats_are_valid(family):
     assert_valid(family, "large_odd_conv_with_followers", FLOATS, False)
+
+
+def test_kernels_that_multiply_bytes_are_valid():
+    capabilities = replace(DEVICES["fragments"], integer_dot=True, integer_mma=True, only_signed_bytes=True)
+    assert_valid("staged integer mma", "odd-uint8", capabilities, False)

@@ -20,10 +20,12 @@ NVIDIA_DRIVER, LAVAPIPE = 4, 13
 BASIC_AND_SHUFFLE = 0x11
 INDEPENDENT_BUT_FOR_64, INDEPENDENT = 0, 1
 FLOAT16, FLOAT32, BFLOAT16, SUBGROUP_SCOPE = 0, 1, 1000141000, 3
+INT8, INT32 = 3, 5
 MOST_BUFFER_BYTES = 1 << 31
 
 SIZE_CONTROL, SHARED_LAYOUT = "VK_EXT_subgroup_size_control", "VK_KHR_workgroup_memory_explicit_layout"
 MATRICES, HOST_MEMORY = "VK_KHR_cooperative_matrix", "VK_EXT_external_memory_host"
+DOT_PRODUCT = "VK_KHR_shader_integer_dot_product"
 _FEATURES = {
     vk.PhysicalDeviceFeatures2: "",
     vk.PhysicalDeviceBufferDeviceAddressFeatures: "",
@@ -36,6 +38,7 @@ _FEATURES = {
     vk.PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR: SHARED_LAYOUT,
     vk.PhysicalDeviceCooperativeMatrixFeaturesKHR: MATRICES,
     vk.PhysicalDeviceShaderBfloat16FeaturesKHR: "VK_KHR_shader_bfloat16",
+    vk.PhysicalDeviceShaderIntegerDotProductFeatures: DOT_PRODUCT,
 }
 """With the extension that each needs."""
 _PROPERTIES = {
@@ -48,6 +51,7 @@ _PROPERTIES = {
     vk.PhysicalDeviceShaderSMBuiltinsPropertiesNV: "VK_NV_shader_sm_builtins",
     vk.PhysicalDeviceShaderCorePropertiesAMD: "VK_AMD_shader_core_properties",
     vk.PhysicalDeviceExternalMemoryHostPropertiesEXT: HOST_MEMORY,
+    vk.PhysicalDeviceShaderIntegerDotProductProperties: DOT_PRODUCT,
 }
 REQUIRED = ("bufferDeviceAddress", "timelineSemaphore", "shaderSignedZeroInfNanPreserveFloat32")
 
@@ -78,6 +82,8 @@ class PhysicalDevice:
     """(M, N, K) of the products of fp16 matrices into float32 sums that a subgroup makes."""
     bfloat16_shapes: list[tuple[int, int, int]]
     """The same for bfloat16."""
+    int8_shapes: list[tuple[int, int, int]]
+    """The same for int8 into int32."""
 
     @classmethod
     def examined(cls, instance: Instance, handle: int) -> "PhysicalDevice":
@@ -89,7 +95,7 @@ class PhysicalDevice:
             raise DeviceError(f"the driver of {name} is older than Vulkan 1.2")
         offered = listed(calls.EnumerateDeviceExtensionProperties, vk.ExtensionProperties, handle, None)
         extensions = frozenset(each.extensionName.decode() for each in offered)
-        known = extensions | {SIZE_CONTROL} if basics.apiVersion >= VERSION_1_3 else extensions
+        known = extensions | {SIZE_CONTROL, DOT_PRODUCT} if basics.apiVersion >= VERSION_1_3 else extensions
         facts = _ask(calls.GetPhysicalDeviceProperties2, handle, _PROPERTIES, known)
         facts |= _ask(calls.GetPhysicalDeviceFeatures2, handle, _FEATURES, known)
         families = listed(calls.GetPhysicalDeviceQueueFamilyProperties, vk.QueueFamilyProperties, handle)
@@ -101,8 +107,8 @@ class PhysicalDevice:
         calls.GetPhysicalDeviceMemoryProperties(handle, memory)
         types = memory.memoryTypes[: memory.memoryTypeCount]
         memory_types = [(each.propertyFlags, memory.memoryHeaps[each.heapIndex].size) for each in types]
-        halves, bfloats = (_shapes(instance, handle, facts, operand) for operand in (FLOAT16, BFLOAT16))
-        return cls(instance, handle, extensions, facts, family, memory_types, halves, bfloats)
+        shapes = (_shapes(instance, handle, facts, operand) for operand in (FLOAT16, BFLOAT16, INT8))
+        return cls(instance, handle, extensions, facts, family, memory_types, *shapes)
 
     def enabled(self) -> tuple[list[Any], list[str]]:
         """The structures of the features that we use, and the extensions."""
@@ -182,6 +188,10 @@ class PhysicalDevice:
             max_loop_turns=LLVMPIPE_LOOP_TURNS if facts["driverID"] == LAVAPIPE else None,
             int64=bool(facts["shaderInt64"]),
             subgroup_size=subgroup_size,
+            integer_dot=bool(
+                facts["shaderIntegerDotProduct"] and facts["integerDotProduct4x8BitPackedSignedAccelerated"]
+            ),
+            only_signed_bytes=True,
             branches=True,
             launch_microseconds=1.3,
             timed_on="vulkan",
@@ -199,14 +209,17 @@ def _shapes(
     instance: Instance, handle: int, facts: dict[str, Any], operand: int
 ) -> list[tuple[int, int, int]]:
     needs = ["cooperativeMatrix", "vulkanMemoryModel", "computeFullSubgroups"]
-    needs.append("shaderFloat16" if operand == FLOAT16 else "shaderBFloat16CooperativeMatrix")
+    needs.append(
+        {FLOAT16: "shaderFloat16", INT8: "shaderInt8"}.get(operand, "shaderBFloat16CooperativeMatrix")
+    )
+    sums = INT32 if operand == INT8 else FLOAT32
     if not all(facts[name] for name in needs):
         return []
     query = instance.calls.GetPhysicalDeviceCooperativeMatrixPropertiesKHR
     return [
         (x.MSize, x.NSize, x.KSize)
         for x in listed(query, vk.CooperativeMatrixPropertiesKHR, handle)
-        if (x.AType, x.BType, x.CType, x.ResultType) == (operand, operand, FLOAT32, FLOAT32)
+        if (x.AType, x.BType, x.CType, x.ResultType) == (operand, operand, sums, sums)
         and x.scope == SUBGROUP_SCOPE
         and not x.saturatingAccumulation
     ]

@@ -12,12 +12,13 @@ import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.backends.interface import Binding, Dispatch, Function, KernelDevice
-from litefuse.lang import Builder, Capabilities, Kernel, MatrixShape, Space
+from litefuse.lang import Builder, Capabilities, Kernel, MatrixShape, Space, Type
 from litefuse.lang.halves import LOW_SCALE, split
 from litefuse.lang.ir import WARP
 from litefuse.lang.simulator import KernelArgument, simulate
 
 FRAGMENTS, WIDE = MatrixShape(16, 8, 16), MatrixShape(16, 16, 16)
+OF_BYTES = 16, 8, 32
 OPAQUE = [MatrixShape(m, n, k) for k in (16, 8) for m in (16, 8) for n in (16, 8)]
 """In order of preference."""
 AS_GIVEN = (0, 1, 2, 3)
@@ -88,6 +89,24 @@ def splits_floats(run: Callable[[Kernel, Array], Array]) -> bool:
     halves = run(k.finish(), elements).view(np.float16).astype(np.float64)
     high, low = halves.reshape(-1, 2, 2).swapaxes(0, 1)
     return np.allclose((high + low / LOW_SCALE).ravel(), elements, 2.0**-21, 2.0**-35)
+
+
+def multiplies_bytes(run: Callable[[Kernel, Array], Array]) -> bool:
+    """Whether matrices of int8 lie as those of fp16 do, with four in place of a pair."""
+    capabilities = Capabilities(
+        subgroup_size=WARP, integer_dot=True, integer_mma=True, only_signed_bytes=True
+    )
+    k, count = Builder(capabilities), 4 + 2 + 4
+    k.grid(WARP, 1)
+    source = k.parameter("source", np.uint32, WARP * count, Space.INPUT)
+    target = k.parameter("target", np.float32, WARP * 4, Space.OUTPUT)
+    words = [k.load(source, k.thread * count + i) for i in range(count)]
+    sums = [k.variable(k.cast(word & 0xFF, Type.I32)) for word in words[6:]]
+    k.mma(sums, words[:4], words[4:6])
+    for i, value in enumerate([variable.get() for variable in sums]):
+        k.store(target, k.thread * 4 + i, k.cast(value, Type.F32))
+    kernel, elements = k.finish(), np.random.default_rng(0).integers(0, 2**32, WARP * count, np.uint32)
+    return np.array_equal(run(kernel, elements), _simulated(kernel, elements))
 
 
 def _whole_numbers(count: int) -> Array:

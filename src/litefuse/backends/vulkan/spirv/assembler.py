@@ -28,7 +28,7 @@ OPCODES = _numbered(
     ControlBarrier=224 MemoryBarrier=225 AtomicAnd=240 AtomicOr=241 Phi=245 LoopMerge=246 SelectionMerge=247
     Label=248 Branch=249 BranchConditional=250 Return=253 ReturnValue=254 GroupNonUniformShuffleXor=346
     TypeCooperativeMatrixKHR=4456 CooperativeMatrixLoadKHR=4457 CooperativeMatrixStoreKHR=4458
-    CooperativeMatrixMulAddKHR=4459 CooperativeMatrixLengthKHR=4460
+    CooperativeMatrixMulAddKHR=4459 CooperativeMatrixLengthKHR=4460 SDot=4450
     """
 )
 ENUMERANTS = _numbered(
@@ -42,6 +42,9 @@ ENUMERANTS = _numbered(
     Binding=33 DescriptorSet=34 Offset=35 NoContraction=42 WorkgroupId=26 LocalInvocationId=27 None=0 Unroll=1
     DontUnroll=2 PartialCount=256 Aligned=2 NonPrivatePointer=32
     BFloat16TypeKHR=5116 BFloat16CooperativeMatrixKHR=5118 BFloat16KHR=0
+    DotProductInput4x8BitPacked=6018 DotProduct=6019 PackedVectorFormat4x8Bit=0
+    MatrixASignedComponentsKHR=1 MatrixBSignedComponentsKHR=2 MatrixCSignedComponentsKHR=4
+    MatrixResultSignedComponentsKHR=8
     """
 )
 GLSL_FUNCTIONS = _numbered(

@@ -11,7 +11,7 @@ from litefuse.backends.vulkan.spirv.values import Value, where
 from litefuse.lang.types import Type
 
 TYPES = {
-    **dict.fromkeys([Type.INDEX, Type.I32, Type.U32, Type.HALF2], UINT),
+    **dict.fromkeys([Type.INDEX, Type.I32, Type.U32, Type.HALF2, Type.BYTE4], UINT),
     **dict.fromkeys([Type.I64, Type.U64], ULONG),
     Type.BOOL: BOOL,
     Type.F32: FLOAT,
@@ -21,7 +21,7 @@ TYPES = {
 
 def decode(dtype: DType, type: Type, words: Sequence[Value], lane: int) -> Value:
     """One of the values that a load's words hold."""
-    size = 4 if type is Type.HALF2 else dtype.itemsize
+    size = 4 if type in (Type.HALF2, Type.BYTE4) else dtype.itemsize
     position, byte = divmod(lane * size, 4)
     word = words[position]
     if size == 8:

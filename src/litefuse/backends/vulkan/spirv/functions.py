@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from litefuse.backends import series
 from litefuse.backends.vulkan.spirv import halves
+from litefuse.backends.vulkan.spirv.integers import INTEGER_FUNCTIONS
 from litefuse.backends.vulkan.spirv.module import BOOL, FLOAT, UINT
 from litefuse.backends.vulkan.spirv.values import Value, function, polynomial, where
 
@@ -241,4 +242,5 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "low_twice": lambda pair: halves.twice(pair, 0),
     "multiply_half2": halves.multiply,
     "unpack_half2": halves.unpack,
+    **INTEGER_FUNCTIONS,
 }

@@ -5,7 +5,18 @@ from itertools import product
 
 from litefuse.backends.vulkan.spirv.floats import Parts
 from litefuse.backends.vulkan.spirv.memory import Memory
-from litefuse.backends.vulkan.spirv.module import BFLOAT, BFLOAT2, FLOAT, HALF, HALF2, SUBGROUP_SCOPE, Module
+from litefuse.backends.vulkan.spirv.module import (
+    BFLOAT,
+    BFLOAT2,
+    CHAR,
+    FLOAT,
+    HALF,
+    HALF2,
+    INT,
+    SUBGROUP_SCOPE,
+    UINT,
+    Module,
+)
 from litefuse.lang import ir
 from litefuse.lang.expr import Expr
 from litefuse.lang.types import Type
@@ -43,6 +54,8 @@ def render(module: Module, memory: Memory, name_of: Callable[[Expr], str], state
         case ir.MatrixMultiplyAdd(sums, a, b):
             total = module.op("CooperativeMatrixMulAddKHR", _type(module, *sums[1:]), *map(get, (a, b, sums)))
             module.line(f"OpStore %{sums.name} {total}")
+        case ir.SignedMma():
+            _multiply_bytes(module, name_of, statement)
         case ir.Mma(names, rows, columns):
             held = [module.op("Load", FLOAT, f"%{name}") for name in names]
             totals = _mma(module, HALF2, list(map(name_of, rows)), list(map(name_of, columns)), held)
@@ -81,9 +94,30 @@ def multiply_floats(module: Module, parts_of: Callable[[Expr, Expr, bool], Parts
         module.line(f"OpStore %{name} {module.exact('FAdd', FLOAT, held, total)}")
 
 
+def _multiply_bytes(module: Module, name_of: Callable[[Expr], str], mma: ir.SignedMma) -> None:
+    def operand(use: str, rows: int, columns: int, words: Iterable[Expr]) -> str:
+        # Of the ways to say it, shifts cost NVIDIA's compiler the fewest instructions.
+        places = product(map(name_of, words), map(module.uint, range(0, 32, 8)))
+        elements = [module.op("SConvert", CHAR, module.op("ShiftRightLogical", UINT, *x)) for x in places]
+        return _of_elements(module, _type(module, use, rows, columns, CHAR), enumerate(elements))
+
+    type, held = _type(module, "sums", 16, 8, CHAR), [module.op("Load", UINT, f"%{x}") for x in mma.sums]
+    total = module.op(
+        "CooperativeMatrixMulAddKHR",
+        type,
+        operand("a", 16, 32, (mma.a[n] for n in module.dialect.fragment_order)),
+        operand("b", 32, 8, mma.b),
+        _of_elements(module, type, enumerate(module.op("Bitcast", INT, x) for x in held)),
+        "|".join(f"Matrix{each}SignedComponentsKHR" for each in ("A", "B", "C", "Result")),
+    )
+    for place, name in enumerate(mma.sums):
+        element = module.op("CompositeExtract", INT, total, str(place))
+        module.line(f"OpStore %{name} {module.op('Bitcast', UINT, element)}")
+
+
 def _type(module: Module, use: str, rows: int, columns: int, operand: str = HALF) -> str:
     operands = " ".join(map(module.uint, (SUBGROUP_SCOPE, rows, columns, USES[use])))
-    element = FLOAT if use == "sums" else operand
+    element = operand if use != "sums" else INT if operand == CHAR else FLOAT
     name = f"{element}_{use}_{rows}x{columns}"
     return module.declare(name, f"OpTypeCooperativeMatrixKHR {element} {operands}")
 

@@ -16,6 +16,8 @@ from litefuse.backends.vulkan.spirv.dialect import Dialect
 BOOL, FLOAT, UINT, ULONG, HALF = "%bool", "%float", "%uint", "%ulong", "%half"
 VEC2, HALF2, UVEC2, UVEC3, UVEC4 = "%vec2", "%half2", "%uvec2", "%uvec3", "%uvec4"
 BFLOAT, BFLOAT2 = "%bfloat", "%bfloat2"
+CHAR, INT = "%char", "%int"
+"""Only matrices have these, with signs."""
 BY_BYTES = {1: "%uchar", 2: "%ushort", 4: UINT, 8: UVEC2, 16: UVEC4}
 """The type of an access of each size."""
 WORKGROUP_SCOPE, SUBGROUP_SCOPE = 2, 3
@@ -27,6 +29,8 @@ _TYPES = {
     HALF: "OpTypeFloat 16",
     BFLOAT: "OpTypeFloat 16 BFloat16KHR",
     "%uchar": "OpTypeInt 8 0",
+    CHAR: "OpTypeInt 8 1",
+    INT: "OpTypeInt 32 1",
     "%ushort": "OpTypeInt 16 0",
     UINT: "OpTypeInt 32 0",
     ULONG: "OpTypeInt 64 0",
@@ -38,7 +42,12 @@ _TYPES = {
     UVEC4: "OpTypeVector %uint 4",
     "%two_words": "OpTypeStruct %uint %uint",
 }
-_NEEDS = {HALF: ["Float16"], ULONG: ["Int64"], BFLOAT: ["BFloat16TypeKHR", "SPV_KHR_bfloat16"]}
+_NEEDS = {
+    CHAR: ["Int8"],
+    HALF: ["Float16"],
+    ULONG: ["Int64"],
+    BFLOAT: ["BFloat16TypeKHR", "SPV_KHR_bfloat16"],
+}
 
 
 class Module:
