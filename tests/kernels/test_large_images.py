@@ -5,9 +5,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from litefuse.compiler import cache
+from litefuse.lang import Kernel
 from tests.support.bulk_layers import stored
+from tests.support.case import Case
 from tests.support.compare import assert_outputs_match, tolerance
-from tests.support.compiling import build_model
+from tests.support.compiling import build_model, programs_of
+from tests.support.fixtures import driver  # noqa: F401
 from tests.support.forcing import FAMILIES, ForcedDevice
 from tests.support.layers import conv, depthwise, pad_image, pool
 from tests.support.targets import TARGETS, Target
@@ -68,3 +72,13 @@ def test_a_bad_pixel_reaches_only_the_windows_that_hold_it(hopper, name):
     x = draw(SHAPE)
     x[0, 11, 9, 0] = x[1, 4, 6, 1] = np.nan
     compare(hopper, name, [x])
+
+
+def test_the_estimates_choose_the_pipeline_and_its_plan_loads_from_the_cache(driver, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(cache, "FEWEST_NODES", 0)
+    case = Case("pooled", lambda g: pool(conv(stored(g, (1, 16, 16, 80))[0], 64, 3), "MAX", 2))
+    for is_stored in (False, True):
+        with closing(Target("stand_in", lambda: driver.device, "fp16").open(case.model)) as model:
+            case.check(model, "fp16")
+            kernel = programs_of(model)[0].plan.launches[-1].kernel
+            assert kernel.tensor_maps and (type(kernel) is not Kernel) == is_stored

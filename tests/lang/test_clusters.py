@@ -13,10 +13,9 @@ from litefuse.lang import Builder, Space, clusters
 from litefuse.lang.cluster_ir import Element
 from litefuse.lang.simulator import Fault, KernelArgument, simulate
 from litefuse.lang.tensor_maps import Im2col
-from tests.support.targets import TARGETS
+from tests.support.fixtures import device, driver  # noqa: F401
 
 HOPPER = cuda_capabilities((9, 0))
-(CUDA,) = (target for target in TARGETS if target.name == "cuda_fp32")
 TURNS, STAGES, LINE = 5, 2, 128
 VALUES = np.arange(4096, dtype=np.float32) % 1000
 
@@ -139,8 +138,9 @@ def test_a_right_kernel_passes_and_compiles(make):
 
 
 @pytest.mark.parametrize("make", [ring, exchange, boxes])
-def test_a_right_kernel_on_cuda_also_with_its_input_moved(make):
-    device, (kernel, expected) = CUDA.device(), make()
+@pytest.mark.parametrize("device", ["stand_in", "cuda_fp32"], indirect=True)
+def test_a_right_kernel_runs_in_a_graph_also_with_its_input_moved(make, device):  # noqa: F811
+    kernel, expected = make()
     if not device.capabilities.clusters:
         pytest.skip("it needs a GPU with clusters")
     first, second, target = (Binding(device.allocate(VALUES.nbytes), 0, VALUES.nbytes) for _ in range(3))

@@ -11,6 +11,7 @@ import itertools
 import threading
 from collections import deque
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -167,6 +168,9 @@ class Driver:
             "cuModuleLoadData": lambda binary: made("module", self._kernels[binary]),
             "cuModuleGetFunction": lambda module, _: (OK, cu.CUfunction(module)),
             "cuFuncSetAttribute": lambda *_: None,
+            "cuGraphKernelNodeSetAttribute": lambda *_: None,
+            "cuTensorMapEncodeTiled": _tensor_map,
+            "cuTensorMapEncodeIm2col": _tensor_map,
             "cuModuleUnload": partial(self._destroy, "module"),
             "cuLaunchKernelEx": lambda x, function, given, _: self._work(x.hStream).add(
                 partial(self._launch, int(function), x.gridDimX, given[0])
@@ -287,6 +291,14 @@ class Driver:
         types = [ctypes.c_uint64] * len(kernel.parameters) + [ctypes.c_int] * len(kernel.uniforms)
         pointers = (ctypes.c_void_p * len(types)).from_address(parameters.kernelParams)
         arguments = [kind.from_address(pointer).value for kind, pointer in zip(types, pointers, strict=True)]
+        maps = (ctypes.c_void_p * len(kernel.tensor_maps)).from_address(
+            parameters.kernelParams + 8 * len(types)
+        )
+        for view, pointer in zip(kernel.tensor_maps, maps, strict=True):
+            start = view.start.given(arguments[len(kernel.parameters) :]) * view.itemsize
+            assert ctypes.c_uint64.from_address(pointer).value == arguments[view.parameter] + start, (
+                "a stale map"
+            )
         return functools.partial(self._launch, module, parameters.gridDimX, arguments)
 
     def _add_kernel(self, graph, after, count, parameters):
@@ -312,6 +324,12 @@ class Driver:
             node = next(x for x in reversed(waiting) if not any(other in waiting for other in x.after))
             waiting.remove(node)
             self._work(stream).add(node.action)
+
+
+def _tensor_map(dtype, rank, address, *_):
+    """It holds only its address, since the simulator has the rest from the kernel."""
+    words = (ctypes.c_uint64 * 16)(address)
+    return OK, SimpleNamespace(getPtr=lambda: ctypes.addressof(words))
 
 
 def _bytes_at(address, nbytes):

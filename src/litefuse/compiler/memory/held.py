@@ -23,7 +23,7 @@ from litefuse.runtime.plan import Home, Region
 MOST_GROWTH = 0.95
 """What second forms may add to a model's weights. The first layers get it, where it buys the most time."""
 WORTH_A_FORM = 1.1
-"""A kernel must be so much faster than the best on a form that is held."""
+"""After one plan with second forms, a kernel must be so much faster than the best on a form that is held."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,13 +65,15 @@ class HeldWeights:
         """The starts of those tags, which tell whose weights they are."""
         self._second_forms: dict[str, int] = {}
         """The bytes that each was granted, by the key or the tag that tells of it."""
+        self._has_spent = False
+        """Whether a plan before this one has taken second forms."""
         self.overruled = 0
         """How many choices it has changed. A plan with any is of no use to another process."""
 
     def chooser(self, choose: Chooser) -> Chooser:
         """For the next plan. It leaves alone a layer that is new, and the kernels that tuning has found."""
         self._held = {x for key in self.sizes for x in (key, key.partition(":")[2])}
-        self._held_layers = set(map(_layer_of, self._held))
+        self._held_layers, self._has_spent = set(map(_layer_of, self._held)), bool(self._second_forms)
 
         def choose_within_room(task: Task, accepted: list[Candidate]) -> Candidate:
             chosen = choose(task, accepted)
@@ -116,7 +118,7 @@ class HeldWeights:
         if isinstance(chosen, Winograd) or self._is_new(first) or self._reads_held(task, chosen):
             return None
         other = next((each for each in accepted if self._reads_held(task, each)), None)
-        if other and other.estimate(task) <= WORTH_A_FORM * chosen.estimate(task):
+        if other and self._has_spent and other.estimate(task) <= WORTH_A_FORM * chosen.estimate(task):
             return other
         form = chosen.own_weights(task) or _layouts(first)[chosen.wants_wide(task)]
         rest = (x[0].nbytes for layer in _layers(task) if layer is not first and (x := _layouts(layer)))
