@@ -100,7 +100,9 @@ def test_every_family_reads_the_same_bytes_in_whole_vectors(capabilities, fp16):
             for lanes in loads
             if lanes[0].value.buffer.space is Space.CONSTANT
         }
-        is_copied = capabilities.async_copy and "direct" not in each.name
+        is_copied = (
+            capabilities.async_copy and "direct" not in each.name and "warpgroup float" not in each.name
+        )
         assert widths == (set() if is_copied else {16}), each
 
 
