@@ -75,11 +75,12 @@ def cuda():
     return real_device("cuda")
 
 
+HOPPERS_HAVE = "warpgroup_mma", "async_copy"
 SETUPS = [
     Setup(Target("simulator_sm_75_fp32", sm_75), 5),
     Setup(Target("simulator_sm_75_fp16", sm_75, "fp16"), 9, tensor_cores=True),
     Setup(Target("simulator_sm_90_fp32", sm_90), 9, has=("float_mma", "warpgroup_mma")),
-    Setup(Target("simulator_sm_90_fp16", sm_90, "fp16"), 9, tensor_cores=True, has=("warpgroup_mma",)),
+    Setup(Target("simulator_sm_90_fp16", sm_90, "fp16"), 9, tensor_cores=True, has=HOPPERS_HAVE),
     Setup(Target("simulator_portable_fp32", portable), 5),
     Setup(Target("simulator_portable_fp16", portable, "fp16"), 3),
     Setup(Target("opencl_fp32", opencl), 1),
@@ -90,7 +91,7 @@ SETUPS = [
     Setup(Target("gles_gpu_style_fp32", gles), 1, pretended=GPU_STYLE),
     Setup(Target("gles_gpu_style_fp16", gles, "fp16"), 1, pretended=GPU_STYLE),
     Setup(Target("cuda_fp32", cuda, needs_gpu=True), 18, has=("float_mma", "warpgroup_mma")),
-    Setup(Target("cuda_fp16", cuda, "fp16", needs_gpu=True), 18, tensor_cores=True, has=("warpgroup_mma",)),
+    Setup(Target("cuda_fp16", cuda, "fp16", needs_gpu=True), 18, tensor_cores=True, has=HOPPERS_HAVE),
     Setup(Target("lavapipe_card_fp32", lambda: lavapipe_device("card")), 1),
     Setup(Target("vulkan_fp32", vulkan_gpu, needs_gpu=True), 18, has=("float_mma", "float_halves")),
     Setup(Target("vulkan_fp16", vulkan_gpu, "fp16", needs_gpu=True), 18, tensor_cores=True),
