@@ -45,6 +45,8 @@ def fit(paths, timings):
             row["terms"] = own or terms(candidate.work(task), capabilities)
             row["before"], row["unfitted"] = candidate.estimate(task), spill_microseconds(task)
             row["unfitted"] += 0 if own else traffic_microseconds(candidate.work(task), capabilities)
+            if hasattr(candidate, "fitted_as"):
+                row["family"] = candidate.fitted_as(task)
             by_task[row["task"]].append(row)
             by_family[row["family"]][row["task"]].append(row)
 

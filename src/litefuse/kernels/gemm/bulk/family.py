@@ -123,11 +123,13 @@ class BulkMma(Schedule, Candidate):
     def terms(self, task: Task) -> list[float]:
         return pipeline_terms(self, self._source(task), problem_of(task), task.capabilities)
 
+    def fitted_as(self, task: Task) -> str:
+        """Bytes have weights of their own in the cost model."""
+        return f"{self.name} of bytes" if problem_of(task).gemm.as_bytes else self.name
+
     def _microseconds(self, task: Task) -> float:
-        problem = problem_of(task)
-        family = self.name + " of bytes" * bool(problem.gemm.as_bytes)
-        share = IN_COMPANY if problem.conv.has_company else 1
-        return share * weighted(family, self.terms(task), task.capabilities)
+        share = IN_COMPANY if problem_of(task).conv.has_company else 1
+        return share * weighted(self.fitted_as(task), self.terms(task), task.capabilities)
 
     def estimate(self, task: Task) -> float:
         known: float | None = task.notes.get(type(self), {}).get(self)
