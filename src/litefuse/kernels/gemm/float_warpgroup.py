@@ -28,6 +28,8 @@ from litefuse.lang.short_floats import bfloat2, multiply, nearest_tf32
 
 MOST_OFFERED = 64
 """Of thousands of settings, which would take long to list."""
+MOST_CODE = 1300
+"""Larger kernels are hardly faster, and take over a second to compile."""
 SPARE_REGISTERS = 40
 RUN = 16
 """The depths that four threads load as one vector each: two steps of an MMA."""
@@ -81,7 +83,9 @@ class WarpgroupFloatMma(SearchSpace):
         )
         work = each.work(task)
         has_registers = work.registers + 24 <= minimum(255, 65536 // work.threads)
-        fits = has_registers & (work.shared_bytes <= task.capabilities.shared_bytes)
+        fits = (
+            has_registers & (work.code <= MOST_CODE) & (work.shared_bytes <= task.capabilities.shared_bytes)
+        )
         times = np.where(fits, microseconds(cls.name, work, task.capabilities), np.inf)
         return each.only(np.argsort(times, kind="stable")[: min(MOST_OFFERED, np.count_nonzero(fits))])
 
