@@ -10,6 +10,7 @@ import litefuse
 from litefuse import InputError
 from litefuse.compiler import cache as plan_cache
 from litefuse.compiler import pipeline
+from litefuse.compiler.merging import tiny
 from litefuse.frontend import contents
 from tests.support.builder import Builder
 from tests.support.compare import assert_outputs_match
@@ -59,7 +60,8 @@ def test_shapes_share_their_weights(resizable):
     assert holds_one_matrix(model)
 
 
-def test_unrolled_steps_share_their_weights_and_their_source():
+def test_unrolled_steps_share_their_weights_and_their_source(monkeypatch):
+    monkeypatch.setattr(tiny, "MOST", 0)  # as if they were too many to be merged
     p = Program()
     x = p.main.input((1, WIDTH))
     file = p.finish(p.loop(p.main, lambda g, i, x: less(i, 12), lambda g, i, x: (i + 1, dense(x)), 0, x)[1])
