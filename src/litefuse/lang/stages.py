@@ -77,10 +77,18 @@ def instructions_of(body: Sequence[ir.Statement]) -> tuple[int, int]:
     return count(body)
 
 
+def _zeros_in(k: Builder, buffer: ir.Buffer) -> ir.Statement:
+    """What writes those at the start of a shared buffer, a word or more at a time."""
+    lanes = max(1, 4 // buffer.dtype.itemsize)
+    zeros = [k.constant(0, buffer.register_type)] * lanes
+    return ir.Store(buffer, k.thread * lanes, zeros, k.thread < VECTOR // lanes)
+
+
 class Guest:
     """One kernel's statements in another's terms.
 
-    Threads to spare must come to its barriers too. They repeat what others do, and store nothing.
+    Threads to spare must come to its barriers too. They repeat what others do, but store nothing, and
+    find zeros in its shared arrays.
     """
 
     def __init__(
@@ -104,13 +112,23 @@ class Guest:
         k, kernel, self._dropped = self._k, self._kernel, (ir.LaunchDependents,)
         group, is_real = k.group - first_group, k.thread < kernel.threads
         self._symbols |= {"thread": k.thread % kernel.threads, "group": group}
-        self._places |= {x: [(k.shared(x.dtype, x.size).buffer, 0)] for x in kernel.shared}
         is_own = (group >= 0) & (group < kernel.groups)
         if has_barrier(kernel):
             self._wanted = self._is_real = is_real
         else:
             is_own &= is_real
-        return ir.When(is_own, body=self._block(kernel.body))
+        return ir.When(is_own, body=[*self._arrays(1, k.value(0)), *self._block(kernel.body)])
+
+    def _arrays(self, slots: int, slot: Expr) -> list[ir.Statement]:
+        """Declares the shared arrays of so many of its groups. Returns what writes the zeros before them."""
+        k, zeros = self._k, list[ir.Statement]()
+        for old in self._kernel.shared:
+            size = round_up(old.size, VECTOR)
+            new = k.shared(old.dtype, VECTOR + slots * size).buffer
+            self._places[old] = [(new, slot * size + VECTOR)]
+            if not self._is_real.is_true:
+                zeros.append(_zeros_in(k, new))
+        return [*zeros, ir.Barrier()] if zeros else []
 
     def in_turns(self, first_thread: int) -> list[ir.Statement]:
         """The threads take turns at its groups: those from that one on, if it has no barrier."""
@@ -126,15 +144,13 @@ class Guest:
             is_real & (turn * slots + slot < kernel.groups),
         )
         self._symbols |= {"thread": own, "group": group}
-        for buffer in kernel.shared:
-            size = round_up(buffer.size, VECTOR)
-            self._places[buffer] = [(k.shared(buffer.dtype, slots * size).buffer, slot * size)]
         if meets:
             self._wanted, self._is_real = wanted, is_real
+        first = self._arrays(slots, slot)
         body: list[ir.Statement] = [ir.Let(x) for x in dict.fromkeys((own, group)) if x.args]
         body += self._block(kernel.body)
         body = [*body, ir.Barrier()] if meets else [ir.When(wanted, body=body)]
-        return [ir.Loop(turn, k.value(turns), 1, body=body)] if turns > 1 else body
+        return first + ([ir.Loop(turn, k.value(turns), 1, body=body)] if turns > 1 else body)
 
     def _block(self, body: Sequence[ir.Statement]) -> list[ir.Statement]:
         result: list[ir.Statement] = []
@@ -174,7 +190,7 @@ class Guest:
             return sum((x * factor for x, factor in zip(args, value[0], strict=True)), k.value(value[1]))
         elif old.op == "load":
             (buffer, start), (index, where) = self._places[value.buffer][0], args
-            index += start
+            index, where = index + start, self._is_real if value.buffer.space is ir.Space.SHARED else where
             if buffer.space is ir.Space.SHARED and not where.is_true:  # such loads have no condition
                 lane = old.args[0].offset % VECTOR
                 index, where = k.select(where, index - lane, 0) + lane, k.pool.true
