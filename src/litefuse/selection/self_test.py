@@ -168,6 +168,10 @@ class _Sketch:
         if capabilities.ldmatrix and capabilities.async_copy:
             filtered = apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16))
             self.outputs["streamed inverted residual"] = self._dense(filtered, 8)
+            filtered = apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16))
+            means = apply(Reduce("mean", range(1, 3)), filtered)
+            gate = apply(TANH, self._dense(apply(RELU, self._dense(means, 8)), 16))
+            self.outputs["block with a gate"] = self._dense(apply(MUL, filtered, gate), 8)
         if capabilities.warpgroup_mma:
             stem = apply(Conv(_WINDOW), image, self.weights(16, 3, 3, 4))
             pooled = apply(MaxPool(Window((3, 3), (2, 2), padding=((1, 1), (1, 1)))), stem)
