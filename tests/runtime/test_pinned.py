@@ -1,6 +1,8 @@
 """Inputs that the device reads in place, and outputs that it writes in place."""
 
 import gc
+import weakref
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -114,6 +116,22 @@ def test_a_large_input_is_written_by_the_driver_whatever_its_layout(device, monk
             inputs = floats(3, seed=seed), floats(67, 131, seed=seed).copy(order), floats(5, seed=seed)
             for output, array, factor in zip(model(*inputs), inputs, (3, 2, 4), strict=True):
                 np.testing.assert_array_equal(output, array * np.float32(factor))
+
+
+@on_cuda
+@pytest.mark.parametrize("are_idle", [True, False])
+def test_other_threads_copy_parts_of_a_large_input_if_they_come_in_time(device, are_idle, monkeypatch):
+    monkeypatch.setattr(staging, "WRITTEN_BYTES", 1024)
+    monkeypatch.setattr("litefuse.backends.cuda.memory.SHARED_BYTES", 1024)
+    if not are_idle:
+        monkeypatch.setattr("litefuse.backends.cuda.copiers.waiting", SimpleQueue)
+    with loaded(build_model(lambda g: g.input((99, 131)) * 2.0), device) as model:
+        for seed in range(3):
+            array = floats(99, 131, seed=seed)
+            np.testing.assert_array_equal(model(array)[0], array * 2)
+            alive = weakref.ref(array)
+            del array
+            assert alive() is None
 
 
 @on_cuda

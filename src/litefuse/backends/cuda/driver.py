@@ -26,9 +26,9 @@ def check(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) > 1 else None
 
 
-def allocated(nbytes: int, pinned: bool = False) -> int:
+def allocated(nbytes: int, pinned: bool = False, flags: int = 0) -> int:
     """The address of new memory, on the device or pinned on the host."""
-    result = cu.cuMemHostAlloc(max(1, nbytes), 0) if pinned else cu.cuMemAlloc(max(1, nbytes))
+    result = cu.cuMemHostAlloc(max(1, nbytes), flags) if pinned else cu.cuMemAlloc(max(1, nbytes))
     if result[0] == _NO_MEMORY:
         raise out_of_memory(nbytes, "pinned host memory" if pinned else "device memory")
     return int(check(result))

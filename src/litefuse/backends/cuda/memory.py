@@ -11,6 +11,7 @@ import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.backends import forks
+from litefuse.backends.cuda import copiers
 from litefuse.backends.cuda.driver import allocated, check, cu, enter, entered, leave, release
 from litefuse.backends.interface import Binding, Buffer, Queue
 
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 
 DEFAULT_STREAM, NO_STREAM = 1, -1
 """As DLPack numbers them."""
-MOST_PITCH = 1 << 31
+SHARED_BYTES = 2 << 20
+"""From this size on, other threads copy some of an input."""
+COPIERS_SHARE, COPIERS_BYTES, LAST_SHARE = 0.4, 16 << 20, 0.15
+"""What they take, and at most; and what the driver stages while theirs is on the bus."""
+MOST_PITCH, PAGE = 1 << 31, 4096
 _HOST, _DEVICE = cu.CUmemorytype.CU_MEMORYTYPE_HOST, cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
 
 
@@ -33,6 +38,8 @@ def on_drop(owner: object, context: Any, *calls: Any) -> weakref.finalize[..., A
 class Stream(Queue):
     def __init__(self, context: Any) -> None:
         self.context = context
+        self._parts: list[copiers.Part] = []
+        self._staged: PinnedBuffer | None = None
         with entered(context):
             self.handle = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         on_drop(self, context, partial(cu.cuStreamDestroy, self.handle))
@@ -85,7 +92,10 @@ class Stream(Queue):
     def _upload(self, address: int, source: Array) -> None:
         """The driver reads a pinned array later. Rows with gaps between them need no copy of ours."""
         if source.flags.c_contiguous:
-            check(cu.cuMemcpyHtoDAsync(address, source.ctypes.data, source.nbytes, self.handle))
+            if source.nbytes >= SHARED_BYTES and not _is_pinned(source):
+                self._upload_with_copiers(address, source)
+            else:
+                check(cu.cuMemcpyHtoDAsync(address, source.ctypes.data, source.nbytes, self.handle))
         elif (
             source.ndim == 2
             and (row := source[0]).flags.c_contiguous
@@ -98,6 +108,29 @@ class Stream(Queue):
             check(cu.cuMemcpy2DAsync(copy, self.handle))
         else:
             self._upload(address, source.copy())
+
+    def _upload_with_copiers(self, address: int, source: Array) -> None:
+        for part in self._parts:  # those of a call that was interrupted
+            part.finish()
+        start, nbytes, waiting = source.ctypes.data, source.nbytes, copiers.waiting()
+        each = int(min(COPIERS_SHARE * nbytes, COPIERS_BYTES) / copiers.THREADS) & -PAGE
+        theirs, staged = each * copiers.THREADS, self._staged
+        if not staged or staged.nbytes < theirs:
+            staged = self._staged = PinnedBuffer(self.context, theirs, is_write_only=True)
+        self._parts = [
+            copiers.Part(staged.address + at, start + at, each, (staged, source))
+            for at in range(0, theirs, each)
+        ]
+        for part in self._parts:
+            waiting.put(part)
+        # The driver gets the end, which the caller's core has most likely still cached.
+        rest = theirs + (int(LAST_SHARE * nbytes) & -PAGE)
+        check(cu.cuMemcpyHtoDAsync(address + rest, start + rest, nbytes - rest, self.handle))
+        for part in self._parts:
+            part.finish()
+        check(cu.cuMemcpyHtoDAsync(address, staged.address, theirs, self.handle))
+        if rest > theirs:
+            check(cu.cuMemcpyHtoDAsync(address + theirs, start + theirs, rest - theirs, self.handle))
 
     def wait(self) -> None:
         with entered(self.context):
@@ -164,9 +197,11 @@ def _await_readers(readers: set[int], shared: Stream) -> None:
 
 
 class PinnedBuffer(CudaBuffer):
-    def __init__(self, context: Any, nbytes: int) -> None:
+    def __init__(self, context: Any, nbytes: int, is_write_only: bool = False) -> None:
+        """What the host only writes can bypass its caches, from which the device reads slowly."""
+        flags = cu.CU_MEMHOSTALLOC_WRITECOMBINED * is_write_only
         with entered(context):
-            self.nbytes, self.address = nbytes, allocated(nbytes, pinned=True)
+            self.nbytes, self.address = nbytes, allocated(nbytes, pinned=True, flags=flags)
         self.array = np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(self.address))
         on_drop(self, context, partial(cu.cuMemFreeHost, self.address))
 
