@@ -4,6 +4,7 @@ from litefuse._support.numeric import ceil_div
 from litefuse.kernels.gemm.bulk.inputs import BLOCK, Input
 from litefuse.kernels.gemm.bulk.problem import Problem
 from litefuse.kernels.gemm.bulk.schedule import STEP_BYTES, Schedule
+from litefuse.kernels.gemm.bulk.weights import RUN
 from litefuse.kernels.search_space import maximum, where
 from litefuse.lang import Capabilities
 
@@ -30,6 +31,7 @@ def pipeline_terms(s: Schedule, source: Input, problem: Problem, capabilities: C
     writing = results * (0.5 + 0.15 * problem.epilogue_cost)
     running = tiles * where(s.teams > 1, _longest(turns * turn, writing), turns * turn + writing)
     from_cache = jobs * s.split * turns * (fetched - (s.sharing - 1) * weights / 2) / units
+    is_large = s.shared_bytes(source) > capabilities.shared_bytes // 2
     return [
         1,
         _longest(running, problem.tensor_bytes / 5e6),
@@ -48,8 +50,18 @@ def pipeline_terms(s: Schedule, source: Input, problem: Problem, capabilities: C
         tiles * results * (s.box_bytes == 0),
         s.box_bytes > 0,
         s.sharing > 1,
-        problem.conv.has_company * (s.shared_bytes(source) > capabilities.shared_bytes // 2),
+        problem.conv.has_company * is_large,
         writing / s.warpgroups,
+        tiles * turns * steps * (s.columns == RUN) / 100,
+        tiles * turns * multiplying,
+        s.sums / 100 * problem.operand_registers,
+        s.sums / 100 * (s.teams > 1),
+        s.teams > 1,
+        is_large,
+        tiles * turns * source.copied_lines / LINES,
+        s.warpgroups - 1,
+        tiles * writing / s.consumers,
+        (s.rows > BLOCK * s.warpgroups) * tiles * turns * multiplying,
     ]
 
 

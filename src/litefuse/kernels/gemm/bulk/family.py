@@ -34,7 +34,7 @@ MOST_STAGES, MOST_MMAS, MOST_LINES = 12, 100, 1024
 """The second are those of a turn, which is unrolled. The third are what one copy can move."""
 FEWEST_STAGES = 3
 """Of a ring that goes round: one is multiplied, one awaits its release, and one is filled."""
-IN_COMPANY = 0.85
+IN_COMPANY = 0.78
 """It takes few threads and registers, so kernels of other branches run beside it."""
 BARRIER_BYTES = 2048
 FEWEST_PRODUCTS, FEWEST_OF_BYTES, LONGEST_PROMPT = 10**7, 2 * 10**8, 2048
