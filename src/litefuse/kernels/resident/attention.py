@@ -24,6 +24,7 @@ from litefuse.kernels.gemm.stages import SwizzledStages
 from litefuse.kernels.resident.matrices import Matrices
 from litefuse.kernels.resident.shares import RUN, Shares, shares_bytes
 from litefuse.kernels.resident.units import (
+    FEW_ROWS,
     HIDDEN_MICROSECONDS,
     SMALL_BUFFERS,
     clusters_at_once,
@@ -96,19 +97,21 @@ class ClusterAttention(Candidate):
         return ceil_div(self._clusters(heads_of(task)), clusters_at_once(task.capabilities, self.split))
 
     def estimate(self, task: Task) -> float:
-        """Fitted to timings on Hopper. Like the other attentions' estimates, it is high for the shortest."""
+        """Fitted to timings on Hopper, among a transformer's other layers."""
         heads, waves = heads_of(task), self._waves(task)
         blocks, crowd = self.blocks(heads), self.warpgroups * waves
         squares = blocks * self.keys / LINE * (0.5 + heads.depth / 128 + 0.7 * _mask_loads(heads))
-        merging = (self.split > 1) * 0.57 * crowd * heads.width / LINE
+        merging = (self.split > 1) * 0.55 * crowd * heads.width / LINE
+        merging += 0.48 * (self.split > 2)  # larger clusters have fewer places to go
         # Where units stay idle, the next kernel's groups crowd onto them.
         filled = self._clusters(heads) * self.split / task.capabilities.compute_units
-        starting = 2.35 + task.capabilities.launch_microseconds + 0.33 * (blocks > 1) - 0.15 * min(1, filled)
-        return starting + squares * (0.35 + 0.135 * crowd) + merging
+        starting = 1.4 + task.capabilities.launch_microseconds + 0.33 * (blocks > 1) - 0.15 * min(1, filled)
+        return starting + squares * (0.37 + 0.13 * crowd) + merging
 
     def is_default(self, task: Task) -> bool:
         """It reads all that a mask hides, and nothing overlaps its groups' first copies."""
-        return heads_of(task).margins is None and self._waves(task) == 1
+        heads = heads_of(task)
+        return heads.margins is None and heads.rows >= FEW_ROWS and self._waves(task) == 1
 
     def trace(self, task: Task) -> Sequence[Builder]:
         return [_Kernel(task, self).trace()]

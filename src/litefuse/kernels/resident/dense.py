@@ -19,6 +19,7 @@ from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.resident.matmul import Matmul, Placing, Tiling
 from litefuse.kernels.resident.norm import NormalisingMatmul, helpers_for
 from litefuse.kernels.resident.units import (
+    FEW_ROWS,
     HIDDEN_MICROSECONDS,
     SMALL_BUFFERS,
     clusters_at_once,
@@ -33,9 +34,9 @@ WARPGROUPS = (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)
 MOST_ROWS, MOST_STAGES, FEWEST_STAGES = 128, 12, 3
 HEIGHTS_OFFERED = 3
 """The least bands that leave each group a compute unit."""
-FEW_ROWS = 48
 BYTES_A_MICROSECOND = 85e3
 """What one compute unit fetches, while all the others do too."""
+NEARLY_FULL = 0.85
 SHORT_MICROSECONDS = 1.6
 """The next kernel takes as long to start and to fetch its weights."""
 
@@ -81,7 +82,7 @@ class ResidentMma(Tiling, Candidate):
                 continue
             room = [(x - SMALL_BUFFERS - self.board_bytes) // each.stage_bytes for x in (whole, whole // 2)]
             for stages in sorted({min(x, MOST_STAGES, each.turns(depth)) for x in room}):
-                if stages >= min(FEWEST_STAGES, each.turns(depth)):
+                if stages >= min(max(FEWEST_STAGES, lines + 1), each.turns(depth)):
                     yield replace(each, stages=stages)
 
     @property
@@ -110,8 +111,9 @@ class ResidentMma(Tiling, Candidate):
         ending = results * (0.01 + 0.007 * len(dense.outputs[0].ops))
         adding = (self.split > 1) * 0.45 + self.board_bytes / 5e4
         running = max(fetching, multiplying) + (0.1 + 0.4 / turns) * min(fetching, multiplying)
-        running += 0.015 * self.warps + 0.04 * min(turns, 4) + 0.008 * turns
-        return 0.68 + 0.5 * (not early) + running + adding + ending + task.capabilities.launch_microseconds
+        running += 0.015 * self.warps + 0.013 * min(turns, 4) + 0.008 * turns
+        is_late = not early or self.stages < turns
+        return 0.74 + 0.5 * is_late + running + adding + ending + task.capabilities.launch_microseconds
 
     def is_default(self, task: Task) -> bool:
         return as_gemm(self._dense(task)).hint.m >= FEW_ROWS
@@ -125,7 +127,11 @@ class ResidentMma(Tiling, Candidate):
         gemm, capabilities = as_gemm(self._dense(task)), task.capabilities
         widens = gemm.n > gemm.k
         groups = ceil_div(gemm.hint.m, self.rows * self.down) * ceil_div(gemm.n, LINE * self.across)
-        fills = widens and self.split == 1 and is_fixed(gemm.m) and 2 * groups > capabilities.compute_units
+        # An MLP's second layer has as many groups as its first. Of nearly a full grid, few may double up.
+        is_first = widens and bool(self._dense(task).outputs[0].ops) and self.split == 1
+        overlaps = 2 * self.shared_bytes < capabilities.shared_bytes
+        is_nearly_full = is_fixed(gemm.m) and groups > NEARLY_FULL * capabilities.compute_units
+        fills = is_first and overlaps and is_nearly_full
         is_short = not widens and self.split == 1 and self.estimate(task) < SHORT_MICROSECONDS
         return Placing(widens, fills, is_short)
 

@@ -5,6 +5,8 @@ from litefuse.lang import Capabilities
 
 SMALL_BUFFERS = 3072
 """Bytes of shared memory, at most, for barriers, a few numbers of each row, and alignment."""
+FEW_ROWS = 48
+"""With fewer, a layer's direct kernels are faster, and mixing the two kinds costs their overlap."""
 HIDDEN_MICROSECONDS = 0.6
 """About what their neighbours overlap, as timed on Hopper."""
 
