@@ -96,7 +96,7 @@ def test_infinities_and_nan_reach_only_their_windows(answers, stored):
 @pytest.mark.parametrize("name", variants("deep_window"))
 def test_warpgroups_on_a_device_that_a_layer_fills(target, name):
     """Only there do they get long loops, several stages, and wide tiles."""
-    (family,) = (x for x in FAMILIES if x.only_floats)
+    (family,) = (x for x in FAMILIES if x.name == "warpgroup float mma")
     if not family.suits(target.device().capabilities):
         pytest.skip("needs a GPU with warpgroup MMAs")
     for draw in range(9 if target.needs_gpu else 1):
