@@ -87,12 +87,12 @@ def test_the_dot_products_of_drivers(target, name):
 @pytest.mark.parametrize("family", INTEGER_FAMILIES, ids=lambda family: family.label)
 def test_on_a_gpu(backend, family):
     device = Target(backend, lambda: real_device(backend), needs_gpu=True).device()
-    if not (device.is_gpu and family.suits(replace(device.capabilities, repacks_bytes=False))):
+    if not (device.is_gpu and family.suits(replace(device.capabilities, floats_beat_bytes=False))):
         pytest.skip("needs a GPU with such instructions")
     for name in family.case_names:
-        check(device, name, family, repacks_bytes=False)
+        check(device, name, family, floats_beat_bytes=False)
         lacking = WITHOUT_TENSOR_CORES if "dot" in family.name else {}
-        check(device, name, family, 1, repacks_bytes=False, **lacking)
+        check(device, name, family, 1, floats_beat_bytes=False, **lacking)
 
 
 @pytest.mark.parametrize("name", ["deep-int8", "deep-uint8"])

@@ -200,18 +200,6 @@ def filter_and_project(g, shape, outputs, **window):
     return (projected + x).op("RELU") if projected.shape == x.shape else projected
 
 
-@cases.each(
-    {
-        "7x7": args(shape=(2, 19, 37, 3), channels=40, kernel=7, stride=2),
-        "dilated": args(shape=(1, 11, 21, 1), channels=9, kernel=(2, 3), dilation=(3, 2)),
-        "valid": args(shape=(1, 9, 8, 4), channels=64, kernel=3, padding="VALID"),
-    }
-)
-def first_layer(g, shape, **layer):
-    product = conv(g.input(shape), **layer)
-    return (product + g.input(product.shape)).op("RELU")
-
-
 def variants(name):
     return [case.name for case in cases if case.name.startswith(f"{name}-")]
 
@@ -289,7 +277,6 @@ FAMILIES = [
     ),
     Family("staged mma", MATMULS, tensor_cores=True),
     Family("direct mma", MATMULS + SMALL_MATMULS, tensor_cores=True),
-    Family("first layer mma", variants("first_layer"), tensor_cores=True, needs="fragments", thinning=3),
     Family("warpgroup float mma", WITH_WEIGHTS, needs="warpgroup_mma", only_floats=True, thinning=3),
     Family("staged float mma", MATMULS, needs="float_mma"),
     Family("direct float mma", MATMULS + SMALL_MATMULS, needs="float_mma"),

@@ -47,8 +47,8 @@ class Capabilities:
     """One instruction adds the products of four bytes to an int32: see `litefuse.lang.packed_bytes`."""
     integer_mma: bool = False
     """It has that, and its tensor cores multiply bytes too, as `ir.IntegerMma` has it."""
-    repacks_bytes: bool = False
-    """Its compiler takes each operand of those apart and joins it again, which costs more than fp16 does."""
+    floats_beat_bytes: bool = False
+    """Those two were slower than floats through this driver, so they serve only sums that need int32."""
     only_signed_bytes: bool = False
     """Whether its dot products and MMAs can't multiply an unsigned byte by a signed one."""
     warpgroup_mma: bool = False
@@ -78,7 +78,7 @@ class Capabilities:
     @property
     def prefers_bytes(self) -> bool:
         """Whether 8-bit layers are fastest in integers. Tensor cores in fp16 beat dot products."""
-        return (self.integer_mma and not self.repacks_bytes) or (self.integer_dot and not self.mma)
+        return not self.floats_beat_bytes and (self.integer_mma or (self.integer_dot and not self.mma))
 
     @property
     def byte_offset(self) -> int:

@@ -29,6 +29,8 @@ SOFTWARE = ("llvmpipe", "swiftshader", "basic render", "oclgrind")
 VENDORS = {0x1002: "AMD", 0x10DE: "NVIDIA", 0x8086: "Intel"}
 """By their PCI numbers."""
 
+OF_NVIDIA = "cl_nv_device_attribute_query"
+
 
 class OpenCLDevice(KernelDevice):
     backend = "opencl"
@@ -55,6 +57,7 @@ class OpenCLDevice(KernelDevice):
             int64=device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions,
             float64="cl_khr_fp64" in device.extensions,
             integer_dot=self.is_gpu and _has_integer_dot(device),
+            floats_beat_bytes=OF_NVIDIA in device.extensions,
             only_signed_bytes=True,
         )
 
@@ -103,7 +106,7 @@ class OpenCLDevice(KernelDevice):
 
 def _has_integer_dot(device: cl.Device) -> bool:
     """NVIDIA's driver lacks the extension, but takes PTX."""
-    if "cl_nv_device_attribute_query" in device.extensions:
+    if OF_NVIDIA in device.extensions:
         return (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= (6, 1)
     return "cl_khr_integer_dot_product" in device.extensions
 

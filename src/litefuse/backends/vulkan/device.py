@@ -71,7 +71,7 @@ class VulkanDevice(KernelDevice):
         found = tensor_cores.with_tensor_cores(physical.capabilities, physical.matrix_shapes, fragments)
         if fragments and found.integer_dot and tensor_cores.OF_BYTES in physical.int8_shapes:
             has_layout = tensor_cores.multiplies_bytes(partial(self._probe, self.dialect))
-            found = replace(found, integer_mma=has_layout, repacks_bytes=True)
+            found = replace(found, integer_mma=has_layout, floats_beat_bytes=True)
         has_bfloat16 = (
             fragments and physical.is_fast_at_bfloat16 and tensor_cores.WIDE in physical.bfloat16_shapes
         )

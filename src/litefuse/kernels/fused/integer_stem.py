@@ -56,7 +56,6 @@ class IntegerStem(SearchSpace):
     @classmethod
     def settings(cls, task: Task) -> IntegerStem:
         conv, pooling = parts_of(task)[0], _pooling(task)
-        insist(bool(as_gemm(conv).as_bytes), "it multiplies only bytes")
         insist_on_first_layer(conv)
         insist(task.capabilities.ldmatrix, "the device's shuffles only swap")
         ops = conv.outputs[0].ops

@@ -1,7 +1,7 @@
-"""Convolutions of an image of up to four channels, as a network's first layer is.
+"""8-bit convolutions of an image of up to four channels, as a network's first layer is.
 
 Gathering so few channels costs more than their products. So a group loads its patch once, into shared memory
-with four channels a pixel, and each warp keeps its columns' weights in registers for many rows. The four
+with one word a pixel, and each warp keeps its columns' weights in registers for many rows. The four
 threads that share a row take four neighbouring taps, which are called a *run*.
 """
 
@@ -23,7 +23,7 @@ from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.epilogue import OutputSlot, operands_of
 from litefuse.kernels.gemm.fragments import WarpTile
 from litefuse.kernels.gemm.matrices import can_launch
-from litefuse.kernels.gemm.operands import INT8, TF32, multiply, operands_for
+from litefuse.kernels.gemm.operands import INT8, multiply
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.search_space import SearchSpace, combinations, minimum
 from litefuse.kernels.views import Derived, Memory
@@ -47,49 +47,39 @@ def _runs(window: Window) -> list[tuple[int, int]]:
 
 
 def line_registers(task: Task) -> int:
-    return len(_runs(_window(task))) * (1 if operands_for(task) is INT8 else 2)
+    return len(_runs(_window(task)))
 
 
 def _filters(task: Task) -> Memory:
-    """By column, a thread's tap in each run, and that thread's depths. They are too few to need sharing."""
-    gemm, kind, window = as_gemm(task), operands_for(task), _window(task)
+    """By column, a thread's place in a run, and the run. They are too few to need sharing."""
+    gemm, window = as_gemm(task), _window(task)
     assert gemm.weights
-    depths = CHANNELS // kind.channels
-    shape = gemm.n, RUN, round_up(len(_runs(window)) * depths, kind.vector)
+    shape = gemm.n, RUN, round_up(line_registers(task), INT8.vector)
     if (key := ("first layer", window.size, shape)) not in gemm.weights.forms:
-        pack = partial(_pack, window.size, depths, shape)
-        gemm.weights.forms[key] = Derived(shape, kind.dtype, pack, gemm.weights)
+        gemm.weights.forms[key] = Derived(shape, INT8.dtype, partial(_pack, window.size, shape), gemm.weights)
     return gemm.weights.forms[key]
 
 
-def _pack(size: tuple[int, int], depths: int, shape: Shape, weights: Array) -> Array:
-    taps = weights.reshape(shape[0], *size, -1)
-    taps = np.pad(taps, [(0, 0), (0, 0), (0, -size[1] % RUN), (0, depths - taps.shape[3])])
-    lines = taps.reshape(shape[0], -1, RUN, depths).swapaxes(1, 2).reshape(*shape[:2], -1)
+def _pack(size: tuple[int, int], shape: Shape, weights: Array) -> Array:
+    taps = np.pad(weights.reshape(shape[0], *size), [(0, 0), (0, 0), (0, -size[1] % RUN)])
+    lines = taps.reshape(shape[0], -1, RUN).swapaxes(1, 2)
     return np.pad(lines, [(0, 0), (0, 0), (0, shape[2] - lines.shape[2])])
 
 
 def insist_on_first_layer(task: Task) -> Gemm:
-    kind, window = operands_for(task), _window(task)
+    window = _window(task)
     insist(task.inputs[0].shape[3] <= CHANNELS and window.taps > 1, "it takes a window over few channels")
-    gemm = kind.insist_on(task)
-    insist(task.capabilities.fragments and kind is not TF32, "it takes bytes or fp16, in registers")
+    gemm = INT8.insist_on(task)
+    insist(task.capabilities.fragments, "it needs its matrices in registers")
     insist(gemm.weights is not None and gemm.batch == 1, "it takes constant weights, and no groups")
     insist(is_fixed(*window.size, as_gemm(task).n), "it assumes a fixed filter")
     return gemm
 
 
 def weight_lines(k: Builder, task: Task, columns: Iterable[Expr]) -> list[list[Expr]]:
-    kind, filters = operands_for(task), _filters(task)
-    depths = range(len(_runs(_window(task))) * CHANNELS // kind.channels)
+    filters, runs = _filters(task), range(line_registers(task))
     return [
-        kind.registers(
-            k,
-            [
-                filters.at(k, filters.shape, (column, k.thread % RUN, i), column < task.shape[3])
-                for i in depths
-            ],
-        )
+        [filters.at(k, filters.shape, (column, k.thread % RUN, i), column < task.shape[3]) for i in runs]
         for column in columns
     ]
 
@@ -99,11 +89,8 @@ class Patch:
 
     def __init__(self, task: Task, height: int, width: int) -> None:
         """Until `fill`, the sizes may be arrays that stand for many settings."""
-        self._task, self._kind, self._window = task, operands_for(task), _window(task)
-        taps, self._depths = (
-            (self._window.size[0], round_up(self._window.size[1], RUN)),
-            CHANNELS // self._kind.channels,
-        )
+        self._task, self._window = task, _window(task)
+        taps = self._window.size[0], round_up(self._window.size[1], RUN)
         self._height, self._width = (
             (size - 1) * self._window.stride[axis] + (taps[axis] - 1) * self._window.dilation[axis] + 1
             for axis, size in enumerate((height, width))
@@ -123,7 +110,7 @@ class Patch:
             12 + 2 * fetches,
             30 + reads + mmas + ending,
         )
-        nbytes = self._height * self._width * self._depths * self._kind.dtype.itemsize
+        nbytes = self._height * self._width * INT8.dtype.itemsize
         return Work(
             groups=groups,
             threads=threads,
@@ -140,35 +127,29 @@ class Patch:
 
     def fill(self, k: Builder, image: Expr, top: Expr, left: Expr) -> None:
         """For the results from this one on."""
-        gemm, kind, depths, threads = as_gemm(self._task), self._kind, self._depths, k.thread.high + 1
+        gemm, threads = as_gemm(self._task), k.thread.high + 1
         size, corner = self._height * self._width, self._window.source(top, left, 0, 0)
-        self._buffer, at_once = (
-            k.shared(kind.dtype, size * depths).buffer,
-            even_share(ceil_div(size, threads), PIXELS_AT_ONCE),
-        )
+        self._buffer = k.shared(INT8.dtype, size).buffer
+        at_once = even_share(ceil_div(size, threads), PIXELS_AT_ONCE)
         for lap in k.range(ceil_div(size, threads * at_once)):
             for place in ((lap * at_once + i) * threads + k.thread for i in range(at_once)):
                 y, x = divmod(place, self._width)
                 pixel = image, corner[0] + y, corner[1] + x
-                values = [gemm.pixel(k, pixel, k.value(depth), place < size) for depth in range(depths)]
-                for number, register in enumerate(kind.registers(k, values)):
-                    k.store(self._buffer, place * depths + number * kind.packed, register, place < size)
+                k.store(self._buffer, place, gemm.pixel(k, pixel, k.value(0), place < size), place < size)
         k.barrier()
 
     def line(self, k: Builder, row: Expr, column: Expr) -> list[Expr]:
         """This thread's share of the window of a result."""
-        window, kind, registers = self._window, self._kind, []
+        window, registers = self._window, []
         for tap_y, first in _runs(window):
             tap_x = first + k.thread % RUN
             y, x = (
                 row * window.stride[0] + tap_y * window.dilation[0],
                 column * window.stride[1] + tap_x * window.dilation[1],
             )
-            at = (y * self._width + x) * self._depths
-            own = kind.registers(k, [k.load(self._buffer, at + depth) for depth in range(self._depths)])
-            # A weight of zero would make NaN of an infinity, and the sums of rows have no weights.
-            counts = True if kind is INT8 and not as_gemm(self._task).shift else tap_x < window.size[1]
-            registers += [k.select(counts, register, 0) for register in own]
+            # The sums of rows have no weights of zero to leave out the taps beyond the window.
+            counts = tap_x < window.size[1] if as_gemm(self._task).shift else True
+            registers.append(k.select(counts, k.load(self._buffer, y * self._width + x), 0))
         return registers
 
 
@@ -216,9 +197,6 @@ class FirstLayerMma(SearchSpace):
         groups = images * ceil_div(height, self.height) * ceil_div(width, self.width)
         patch, ending = Patch(task, self.height, self.width), 4 * self.columns * (1 + task.outputs[0].cost)
         return patch.work(groups, self._threads(task), self.columns, self._turns, 2, ending)
-
-    def is_default(self, task: Task) -> bool:
-        return operands_for(task) is INT8
 
     def code_size(self, task: Task) -> float:
         return self.work(task).code
