@@ -80,26 +80,23 @@ class _Sketch:
             self.outputs[f"convolution {number}"] = self.graph.apply(RELU, product)
 
     def add_byte_convolutions(self, count: int) -> None:
-        """They are deep, so that they are in integers on any device."""
-        graph, op = self.graph, Conv(_WINDOW, exact_in_fp16=True, as_bytes=ByteOperands(37, 0, is_deep=True))
+        """They are deep, so that they are in integers on any device. Bulk copies pad only with the byte 0."""
         for number in range(1, count + 1):
-            image = self.input(1, 9, 7, 16, dtype=np.uint8)
-            self.inputs[image] = self._random.integers(0, 256, image.shape, np.uint8)
-            centred = graph.apply(_CENTRE, image, graph.constant(37, np.float32))
-            weights = graph.constant(self._random.integers(-128, 128, (32, 3, 3, 16)), np.float32)
-            self.outputs[f"8-bit convolution {number}"] = graph.apply(
-                _AS_INT32, graph.apply(op, centred, weights)
-            )
+            sums = self._byte_convolution(16, 32, ByteOperands(0, 0, is_deep=True))
+            self.outputs[f"8-bit convolution {number}"] = self.graph.apply(_AS_INT32, sums)
 
-    def add_byte_stem(self) -> None:
-        graph, image = self.graph, self.input(1, 9, 7, 3, dtype=np.uint8)
+    def add_first_layers_of_bytes(self) -> None:
+        apply = self.graph.apply
+        alone, pooled = (self._byte_convolution(3, 16, ByteOperands(37, 0)) for _ in range(2))
+        self.outputs["8-bit first layer"] = apply(_AS_INT32, alone)
+        self.outputs["8-bit stem"] = apply(MaxPool(Window((3, 3), (2, 2))), apply(_TO_STEPS, pooled))
+
+    def _byte_convolution(self, channels: int, outputs: int, operands: ByteOperands) -> Value:
+        graph, image = self.graph, self.input(1, 9, 7, channels, dtype=np.uint8)
         self.inputs[image] = self._random.integers(0, 256, image.shape, np.uint8)
-        centred = graph.apply(_CENTRE, image, graph.constant(37, np.float32))
-        weights = graph.constant(self._random.integers(-128, 128, (16, 3, 3, 3)), np.float32)
-        sums = graph.apply(Conv(_WINDOW, exact_in_fp16=True, as_bytes=ByteOperands(37, 0)), centred, weights)
-        self.outputs["8-bit stem"] = graph.apply(
-            MaxPool(Window((3, 3), (2, 2))), graph.apply(_TO_STEPS, sums)
-        )
+        centred = graph.apply(_CENTRE, image, graph.constant(operands.zero, np.float32))
+        weights = graph.constant(self._random.integers(-128, 128, (outputs, 3, 3, channels)), np.float32)
+        return graph.apply(Conv(_WINDOW, exact_in_fp16=True, as_bytes=operands), centred, weights)
 
     def add_frames_and_detection(self) -> None:
         graph, apply = self.graph, self.graph.apply
@@ -158,7 +155,6 @@ class _Sketch:
         if capabilities.warpgroup_mma:
             self.outputs["attention by warpgroups"] = self._attention(20, 16, 72)
         if capabilities.fragments:
-            self.outputs["first layer"] = apply(Conv(_WINDOW), tensor(1, 9, 7, 3), self.weights(16, 3, 3, 3))
             normed = apply(LayerNorm(1e-5), self._dense(tensor(1, 1, 20, 8), 64))
             self.outputs["matmul and deferred norm"] = self._dense(normed, 16)
             self.outputs["attention for one query on tensor cores"] = self._attention(1, 8, 24)
@@ -231,7 +227,7 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
             sketch.add_packed_layers(1)
             sketch.add_byte_convolutions(len(_convolution_families(capabilities, fp16, of_bytes=True)))
             if capabilities.integer_mma:
-                sketch.add_byte_stem()
+                sketch.add_first_layers_of_bytes()
             sketch.add_frames_and_detection()
             sketch.add_the_rest()
         elif capabilities.mma:
