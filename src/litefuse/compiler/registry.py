@@ -73,7 +73,7 @@ class Unfused(Candidate):
     def estimate(self, task: Task) -> float:
         assert isinstance(task.op, FusionPattern)
         spilled = max(0.0, sum(map(spill_microseconds, task.op.parts)) - spill_microseconds(task))
-        return sum(candidates(x).microseconds for x in task.op.parts) + spilled
+        return task.op.unfused_factor * sum(candidates(x).microseconds for x in task.op.parts) + spilled
 
     def trace(self, task: Task) -> Sequence[Builder]:
         return [kernel for part in parts_of(task) for kernel in candidates(part).accepted[0].trace(part)]

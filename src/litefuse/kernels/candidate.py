@@ -31,6 +31,8 @@ class FusionPattern(ABC):
 
     parts: tuple[Task, ...]
     length: ClassVar[int]
+    unfused_factor: ClassVar[float] = 1.0
+    """How much longer the parts take in a row than their estimates add up to, as timed on Hopper."""
     keeps_other_results: ClassVar[bool] = False
     """Whether a part may have further results, which are read only after the chain."""
 

@@ -37,7 +37,7 @@ HEIGHTS_OFFERED = 3
 BYTES_A_MICROSECOND = 85e3
 """What one compute unit fetches, while all the others do too."""
 NEARLY_FULL = 0.85
-SHORT_MICROSECONDS = 1.6
+SHORT_MICROSECONDS = 1.5
 """The next kernel takes as long to start and to fetch its weights."""
 
 
@@ -132,7 +132,8 @@ class ResidentMma(Tiling, Candidate):
         overlaps = 2 * self.shared_bytes < capabilities.shared_bytes
         is_nearly_full = is_fixed(gemm.m) and groups > NEARLY_FULL * capabilities.compute_units
         fills = is_first and overlaps and is_nearly_full
-        is_short = not widens and self.split == 1 and self.estimate(task) < SHORT_MICROSECONDS
+        running = self.estimate(task) - capabilities.launch_microseconds
+        is_short = not widens and self.split == 1 and running < SHORT_MICROSECONDS
         return Placing(widens, fills, is_short)
 
     def trace(self, task: Task) -> Sequence[Builder]:
