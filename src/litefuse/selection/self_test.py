@@ -80,9 +80,9 @@ class _Sketch:
             self.outputs[f"convolution {number}"] = self.graph.apply(RELU, product)
 
     def add_byte_convolutions(self, count: int) -> None:
-        """They are deep, so that they are in integers on any device. Bulk copies pad only with the byte 0."""
+        """They are deep, so that they are in integers on any device."""
         for number in range(1, count + 1):
-            sums = self._byte_convolution(16, 32, ByteOperands(0, 0, is_deep=True))
+            sums = self._byte_convolution(16, 32, ByteOperands(37, 0, is_deep=True))
             self.outputs[f"8-bit convolution {number}"] = self.graph.apply(_AS_INT32, sums)
 
     def add_first_layers_of_bytes(self) -> None:
