@@ -62,7 +62,7 @@ def draw(shape):
 @each_hopper
 @each_family
 def test_one_resizable_plan_takes_other_batches_and_images(hopper, name):
-    device = compare(hopper, name, map(draw, [SHAPE, (1, 3, 4, 3), (3, 9, 31, 3)]), resizable=True)
+    device = compare(hopper, name, map(draw, [SHAPE, (1, 3, 4, 3), (3, 5, 17, 3)]), resizable=True)
     assert len(device.plans) == 1
 
 

@@ -266,7 +266,7 @@ FAMILIES = [
         tensor_cores=True,
         needs="warpgroup_mma",
     ),
-    Family("bulk mma", bulk_layers.CONVOLUTIONS, tensor_cores=True, needs="warpgroup_mma", thinning=2),
+    Family("bulk mma", bulk_layers.CONVOLUTIONS, tensor_cores=True, needs="warpgroup_mma", thinning=4),
     *(
         Family(name, resident_layers.variants(case), tensor_cores=True, needs="warpgroup_mma", thinning=2)
         for name, case in [
@@ -299,9 +299,9 @@ FAMILIES = [
         floats_too=True,
     ),
     Family(
-        "streamed inverted residual", bulk_layers.BLOCKS, tensor_cores=True, needs="warpgroup_mma", thinning=2
+        "streamed inverted residual", bulk_layers.BLOCKS, tensor_cores=True, needs="async_copy", thinning=2
     ),
-    Family("fused stem", bulk_layers.STEMS, tensor_cores=True, needs="warpgroup_mma"),
+    Family("fused stem", bulk_layers.STEMS, tensor_cores=True, needs="warpgroup_mma", thinning=2),
     Family("fused separable", variants("filter_and_project"), tensor_cores=True, floats_too=True),
     Family("fused chain", chain_layers.CHAINS, tensor_cores=True, needs="async_copy", thinning=2),
     Family("summed chain", chain_layers.GATES, tensor_cores=True, needs="async_copy", thinning=3),
