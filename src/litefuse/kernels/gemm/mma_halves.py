@@ -65,7 +65,10 @@ class DirectHalvesMma(DirectFloatMma):
         (turns, ahead, _), fragments = self._turns(gemm), self.rows * self.columns
         mmas = fragments * (2 if gemm.weights.dtype.itemsize == 2 else 3)
         more, check = SPLIT_INSTRUCTIONS * self.rows + mmas + 2 * fragments, 12 * fragments + 20 * self.rows
+        # For larger tiles the driver takes more registers than these counts, where the group has room.
+        room = maximum(work.registers, minimum(224, 65536 // work.threads - 32))
         return work._replace(
+            registers=minimum(work.registers + 12 * maximum(0, fragments - 4), room),
             instructions=work.instructions + turns * more + check,
             code=work.code + minimum(turns, 2 * ahead) * more + check,
             mmas=turns * mmas,
