@@ -29,6 +29,7 @@ from litefuse.ir.ops.rows import LayerNorm, Reduce, Softmax
 from litefuse.ir.ops.state import StateWrite, WriteStates
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.fused.chain.kernel import ConvolutionChain
 from litefuse.lang import Capabilities
 from litefuse.runtime.plan import Plan
 from litefuse.runtime.program import Program
@@ -162,9 +163,11 @@ class _Sketch:
     def add_layers_for_large_images(self, capabilities: Capabilities) -> None:
         apply, image = self.graph.apply, self.input(1, 9, 7, 4)
         if capabilities.ldmatrix and capabilities.async_copy:
-            filtered = apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16))
-            self.outputs["streamed inverted residual"] = self._dense(filtered, 8)
-            filtered = apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16))
+            *blocks, filtered = (
+                apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16)) for _ in range(3)
+            )
+            for name, block in zip(("streamed", "chained"), blocks, strict=True):
+                self.outputs[f"{name} inverted residual"] = self._dense(block, 8)
             means = apply(Reduce("mean", range(1, 3)), filtered)
             gate = apply(TANH, self._dense(apply(RELU, self._dense(means, 8)), 16))
             self.outputs["block with a gate"] = self._dense(apply(MUL, filtered, gate), 8)
@@ -215,6 +218,8 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
     families = set() if used is None else used
 
     def choose_a_new_family(task: Task, accepted: list[Candidate]) -> Candidate:
+        if isinstance(task.op, ConvolutionChain):  # its parts are there for other families
+            return Unfused()
         accepted = [each for each in accepted if not isinstance(each, Unfused)] or accepted
         chosen = next((each for each in accepted if each.name not in families), accepted[0])
         families.add(chosen.name)

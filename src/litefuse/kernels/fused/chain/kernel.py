@@ -7,7 +7,6 @@ cluster of them then adds up its partial sums.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -28,9 +27,6 @@ from litefuse.lang import Builder, Expr, Space
 from litefuse.lang.clusters import Cluster
 from litefuse.lang.ir import WARP
 from litefuse.lang.schedule import postorder
-
-FEWEST_PIXELS = 16
-"""Of a layer by itself. With fewer, its windows hardly overlap."""
 
 
 class ConvolutionChain(FusionPattern):
@@ -67,9 +63,7 @@ class FusedChain(Candidate):
 
     @classmethod
     def propose(cls, task: Task) -> Iterable[Candidate]:
-        (first, *others), gate = layers_of(task), gate_of(task)
-        is_plain = first.window.taps == 1 or math.prod(first.task.shape[1:3]) < FEWEST_PIXELS
-        insist(bool(others or gate) or not is_plain, "a layer that reads each pixel once has quicker kernels")
+        insist(len(layers_of(task)) > 1 or bool(gate_of(task)), "a layer alone has quicker kernels")
         return [cls(*setting) for setting in estimates_for(task)]
 
     def tiling(self, task: Task) -> Tiling:

@@ -109,7 +109,11 @@ def _only_scales(view: View, gate: Memory) -> bool:
 
 def layers_of(task: Task) -> list[Layer]:
     """Raises Refusal."""
-    insist(task.capabilities.ldmatrix and task.capabilities.async_copy, "it needs Ampere's tensor cores")
+    capabilities = task.capabilities
+    insist(
+        capabilities.fragments and capabilities.ldmatrix and capabilities.async_copy,
+        "it needs Ampere's tensor cores",
+    )
     if Layer not in task.notes:
         try:
             task.notes[Layer] = linked(list(plain_layers(task)), _is_gated(task))
@@ -203,8 +207,11 @@ def _depthwise(task: Task, view: View, epilogue: Epilogue) -> Layer:
 def linked(layers: Sequence[Layer], is_gated: bool) -> list[Layer]:
     """With what each finds in shared memory. Raises Refusal if they are no chain."""
     insist(layers[0].image.cost <= MOST_READS, "the input is costly to compute")
-    weights = sum(layer.filters.size for layer in layers)
-    is_light = weights <= MOST_DENSE_WEIGHTS or any(layer.is_depthwise for layer in layers) or is_gated
+    has_windows = any(layer.window.taps > 1 and not layer.is_depthwise for layer in layers[1:])
+    is_block = is_gated or any(layer.is_depthwise for layer in layers)
+    is_light = (is_block and not has_windows) or sum(layer.filters.size for layer in layers) <= (
+        MOST_DENSE_WEIGHTS // 2 if has_windows else MOST_DENSE_WEIGHTS
+    )
     insist(is_light, "large dense layers have quicker kernels")
     for before, layer in pairwise(layers):
         result = sole_result(before.task)

@@ -145,6 +145,7 @@ def terms(tiling: Tiling, capabilities: Capabilities) -> list[float]:
         per_unit * tiling.warps / 10,
         per_unit * tiling.shared_bytes / 1e5,
         tiling.groups * gate.terms * tiling.images[0].chunks * 32 / 1e7 if gate else 0,
+        waves * max(0, gate.terms - 64) / 1e3 if gate else 0,
     ]
 
 

@@ -21,8 +21,8 @@ from litefuse.lang import Builder
 
 FEW = 6
 """Of the second kernel's settings, those that are proposed."""
-SUMMING, TERM = 0.08, 3e-5
-"""Microseconds: for the first kernel's sums, and for each that the second then reads."""
+SUMMING, TERM, CHANNEL = 0.08, 3e-3, 3e-5
+"""Microseconds: for the first kernel's sums, for each that the second reads, and for each of its channels."""
 
 
 class ChainAndGate(FusionPattern):
@@ -61,7 +61,7 @@ class SummedChain(Candidate):
         ranked = ((x, Tiling(chain, *x)) for x in sorted(times, key=times.__getitem__))
         whole = dict(islice(((x, tiling) for x, tiling in ranked if tiling.sources == 1), 4))
         if whole:
-            best = min(whole, key=lambda x: times[x] + TERM * chain.shape[3] * whole[x].sums)
+            best = min(whole, key=lambda x: times[x] + (TERM + CHANNEL * chain.shape[3]) * whole[x].sums)
             others = estimates(_reading_sums(second, whole[best]), task.capabilities)
             for setting in heapq.nsmallest(FEW, others, others.__getitem__):
                 yield cls(FusedChain(*best), FusedChain(*setting))

@@ -18,6 +18,8 @@ from litefuse.lang.ir import WARP
 INSTRUCTIONS = {"relu": 0, "relu6": 0.5, "add": 1, "mul": 1, "prelu": 3, "hard_swish": 5}
 """For one element of an epilogue. Any other operator counts as a logistic."""
 LOGISTIC = 7
+FEW_PIXELS = 64
+"""A larger separable block has tiles enough, and a cluster's exchange costs it more than filtering again."""
 LANES = 4
 """The channels that a thread adds up for a gate."""
 
@@ -75,7 +77,7 @@ def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
     last = first = len(layers) - (not layers[-1].is_depthwise)
     while first and layers[first - 1].is_depthwise:
         first -= 1
-    image = layers[0].image
+    image, is_separable = layers[0].image, [x.is_depthwise for x in layers] == [True, False]
     is_copied = isinstance(image, Memory) and image.dtype.itemsize == 2 and image.shape[3] % CHUNK == 0
     return Chain(
         tuple(Stage(x.window, x.is_depthwise, _ending(x)) for x in layers),
@@ -84,7 +86,8 @@ def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
         tuple(ceil_div(n, CHUNK) for n in (layers[0].depth, *(x.channels for x in layers))),
         range(first, last + 1),
         not any(n and first <= n <= last for layer in layers for n in layer.held)
-        and not (gate and first == 0 and layers[-1].is_depthwise),
+        and not (gate and first == 0 and layers[-1].is_depthwise)
+        and not (is_separable and math.prod(layers[-1].task.shape[1:3]) > FEW_PIXELS),
         1 if is_copied else 8 + max(1, image.cost) * 3 * CHUNK / math.gcd(image.shape[3], 4),
         gate
         and GateSizes(
