@@ -106,6 +106,15 @@ def test_many_small_arrays_share_few_allocations_and_all_are_freed():
     assert not allocations
 
 
+def test_a_finalizer_may_wait_in_the_middle_of_a_submission(monkeypatch):
+    context = vulkan.as_a_card().started.context
+    polled, submit = context.submit([], is_polled=True), context._submit
+    monkeypatch.setattr(context, "_submit", lambda: context.wait(polled) or submit())
+    ticket = context.submit([])
+    assert ticket == polled + 1 and context.is_retired(polled)
+    context.wait(ticket)
+
+
 def test_memory_is_kept_until_the_device_has_done_with_it(monkeypatch):
     device = vulkan.as_a_card()
     context, allocator, _ = device.started

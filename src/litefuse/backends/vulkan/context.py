@@ -48,7 +48,8 @@ class Context:
         """The last ticket, and the last that doesn't signal the semaphore."""
         self._done = self._retired = 0
         """Up to where the commands have run, and up to where Vulkan says that their objects are free."""
-        self._tickets, self._lock = itertools.count(1), threading.Lock()
+        self._tickets, self._lock = itertools.count(1), threading.RLock()
+        self._is_submitting = False
         self._ticket, self._command_buffers = vk.handles(0), (ctypes.c_void_p * MOST_COMMAND_BUFFERS)()
         self._submission = vk.SubmitInfo(
             pNext=vk.TimelineSemaphoreSubmitInfo(
@@ -82,7 +83,7 @@ class Context:
         weakref.finalize(owner, self._release, release).atexit = False  # the driver frees all anyway
 
     def _release(self, release: Callable[[], object]) -> None:
-        """It waits for no lock, since it may run in the middle of anything."""
+        """It may run in the middle of anything, so it takes only a lock that its thread may hold already."""
         if "vulkan" in forks.inherited:
             return
         ticket = self.submitted
@@ -110,9 +111,10 @@ class Context:
             self.wait(self.submitted - MOST_AHEAD // 2)
             self.is_retired(self.submitted)
         with self._lock:
-            count = self._submission.commandBufferCount = len(command_buffers)
-            self._command_buffers[:count] = command_buffers  # type: ignore[call-overload]
             try:
+                self._is_submitting = True
+                count = self._submission.commandBufferCount = len(command_buffers)
+                self._command_buffers[:count] = command_buffers  # type: ignore[call-overload]
                 ticket = self._ticket[0] = next(self._tickets)
                 signals = not (is_polled and self._poll_seconds and ticket % MOST_UNSIGNALLED)
                 self._submission.signalSemaphoreCount = signals
@@ -123,6 +125,8 @@ class Context:
             except BaseException:
                 self.calls.QueueWaitIdle(self._queue)  # after Ctrl-C it may be under way, and uncounted
                 raise
+            finally:
+                self._is_submitting = False
         return ticket
 
     def is_done(self, ticket: int) -> bool:
@@ -133,14 +137,16 @@ class Context:
             value = ctypes.c_uint64()
             self.calls.GetSemaphoreCounterValue(self.handle, self._semaphore[0], ctypes.byref(value))
             self._retire(min(value.value, self.submitted))
-        if ticket > self._retired and self._lock.acquire(blocking=False):
-            try:
+        if self._retired < ticket and self._done == self.submitted:
+            with self._lock:
                 if self._done == self.submitted:  # so this returns at once
-                    self.calls.QueueWaitIdle(self._queue)
-                    self._retire(self.submitted)
-            finally:
-                self._lock.release()
+                    self._drain()
         return ticket <= self._retired
+
+    def _drain(self) -> None:
+        """The caller holds the lock."""
+        self.calls.QueueWaitIdle(self._queue)
+        self._retire(self.submitted)
 
     def _retire(self, ticket: int) -> None:
         self._retired, self._done = max(self._retired, ticket), max(self._done, ticket)
@@ -159,9 +165,14 @@ class Context:
 
     def wait(self, ticket: int, polls: bool = True) -> None:
         self.require_sound()
-        if (ticket := min(ticket, self.submitted)) > self._done:
-            if ticket <= self._polled:  # it may have had no signal of its own
-                ticket = self.submit(())
+        ticket = min(ticket, self.submitted)
+        if self._done < ticket <= self._polled:  # it may have had no signal of its own
+            with self._lock:
+                if self._is_submitting:  # this is a finalizer, in the middle of that
+                    self._drain()
+                else:
+                    ticket = self.submit(())
+        if ticket > self._done:
             value, wait = getattr(self._own, "wait", None) or self._threads_wait()
             value[0], end = ticket, time.perf_counter() + polls * self._poll_seconds
             while wait(0 if time.perf_counter() < end else SLEEP_NANOSECONDS) == TIMEOUT:
