@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from litefuse.backends.cuda.capabilities import cuda_capabilities
-from litefuse.compiler.build import fuse
+from litefuse.compiler.build import build_plan, fuse
+from litefuse.compiler.memory.held import HeldWeights
 from litefuse.compiler.passes import rewrite
 from litefuse.compiler.registry import candidates
 from litefuse.kernels.gemm.packing import Layout
@@ -79,10 +80,16 @@ def test_prefill_and_decode_hold_each_weight_and_the_tied_table_once(gather, cap
 
 
 @everywhere
-def test_batch_sizes_share_their_weights_in_at_most_two_layouts(capabilities, fp16):
-    one = held([classifier(1)], capabilities, fp16)
-    most = 2 if capabilities.mma else 1.05  # a model's own plans are held to less: see test_held_weights.py
-    assert held(map(classifier, (1, 5, 16, 128)), capabilities, fp16) < most * one
+@pytest.mark.parametrize("batches", [(1, 5, 16, 128), (128, 16, 5, 1)], ids=["rising", "falling"])
+def test_batch_sizes_less_than_double_a_model_s_weights(batches, capabilities, fp16):
+    sizes, totals = {}, []
+    forms = HeldWeights(sizes)
+    for batch in batches:
+        rewrite(graph := graph_of(build_model(classifier(batch))))
+        plan = build_plan(graph, capabilities, fp16, forms.chooser(lambda _, accepted: accepted[0]))
+        sizes |= {weight.key: weight.nbytes for weight in plan.weights}
+        totals.append(sum(sizes.values()))
+    assert totals[-1] < (2 if capabilities.mma else 1.05) * totals[0]
 
 
 @pytest.mark.parametrize(("capabilities", "fp16"), [(HOPPER, False), (HOPPER, True), (GPU, False)])

@@ -60,7 +60,7 @@ class HeldWeights:
         """`sizes` has the bytes of each weight of one model's plans, by its key. The caller adds to it."""
         self.sizes = sizes
         self._held: set[str] = set()
-        """The keys, and their tags."""
+        """The keys, their tags, and the tags without their sizes."""
         self._held_layers: set[str] = set()
         """The starts of those tags, which tell whose weights they are."""
         self._second_forms: dict[str, int] = {}
@@ -73,6 +73,7 @@ class HeldWeights:
     def chooser(self, choose: Chooser) -> Chooser:
         """For the next plan. It leaves alone a layer that is new, and the kernels that tuning has found."""
         self._held = {x for key in self.sizes for x in (key, key.partition(":")[2])}
+        self._held |= {" ".join(tag.split()[:2]) for tag in self._held}
         self._held_layers, self._has_spent = set(map(_layer_of, self._held)), bool(self._second_forms)
 
         def choose_within_room(task: Task, accepted: list[Candidate]) -> Candidate:
@@ -104,38 +105,52 @@ class HeldWeights:
         return self._held_layers.isdisjoint(_layer_of(tag_of(x)) for x in _layouts(task))
 
     def _grants_winograd(self, task: Task) -> bool:
-        return self._is_new(task) or self._grants(_key_of(terms_of(task)), weight_bytes(task))
+        return self._is_new(task) or self._grants({_key_of(terms_of(task)): weight_bytes(task)})
+
+    def _missing(self, task: Task, candidate: Candidate) -> dict[str, int]:
+        """The forms that it would add to layers that are held, in bytes by their marks."""
+        own, missing = candidate.own_weights(task), {}
+        for layer in (each for each in _layers(task) if not self._is_new(each)):
+            layouts = _layouts(layer)
+            form = layouts[candidate.wants_wide(task)]
+            marks, nbytes = [tag_of(form), *map(tag_of, layouts)], form.nbytes
+            if own and (whose := _layer_of(marks[0])) == _layer_of(tag_of(own)):
+                marks, nbytes = [tag_of(own)], own.nbytes
+            elif own:  # a fusion pattern's other layers have the same kind of form
+                marks = [" ".join([whose, *tag_of(own).split()[1:2]])]
+            if self._held.isdisjoint(marks):
+                missing[marks[0]] = nbytes
+        return missing
 
     def _reads_held(self, task: Task, candidate: Candidate) -> bool:
         if isinstance(candidate, Unfused | Winograd):
             return isinstance(candidate, Unfused)
-        own = candidate.own_weights(task)
-        return not self._held.isdisjoint(map(tag_of, [own] if own else _layouts(_first_dense(task))))
+        return not self._missing(task, candidate)
 
     def _in_held_form(self, task: Task, accepted: list[Candidate]) -> Candidate | None:
         """In place of the first, if that needs a family's own form beside any other, or the reverse."""
-        chosen, first = accepted[0], _first_dense(task)
-        if isinstance(chosen, Winograd) or self._is_new(first) or self._reads_held(task, chosen):
+        chosen = accepted[0]
+        if isinstance(chosen, Winograd) or not (missing := self._missing(task, chosen)):
             return None
         other = next((each for each in accepted if self._reads_held(task, each)), None)
         if other and self._has_spent and other.estimate(task) <= WORTH_A_FORM * chosen.estimate(task):
             return other
-        form = chosen.own_weights(task) or _layouts(first)[chosen.wants_wide(task)]
-        rest = (x[0].nbytes for layer in _layers(task) if layer is not first and (x := _layouts(layer)))
-        return None if self._grants(tag_of(form), form.nbytes + sum(rest)) else other
+        return None if self._grants(missing) else other
 
     def _grants_layout(self, task: Task, wide: bool) -> bool:
         layouts = _layouts(task)
         if not layouts or task.reads_wide is not None or tag_of(layouts[not wide]) not in self._held:
             return True
-        return self._grants(tag_of(layouts[wide]), layouts[wide].nbytes)
+        return self._grants({tag_of(layouts[wide]): layouts[wide].nbytes})
 
-    def _grants(self, mark: str, nbytes: int) -> bool:
+    def _grants(self, forms: dict[str, int]) -> bool:
+        """All of them, or none."""
         held_again = sum(size for each, size in self._second_forms.items() if each in self._held)
         room = MOST_GROWTH * (sum(self.sizes.values()) - held_again) - sum(self._second_forms.values())
-        if mark not in self._held and nbytes <= room:
-            self._second_forms[mark] = nbytes
-        return mark in self._held or mark in self._second_forms
+        new = {x: size for x, size in forms.items() if x not in self._held and x not in self._second_forms}
+        if fits := sum(new.values()) <= max(0, room):
+            self._second_forms |= new
+        return fits
 
 
 def _layers(task: Task) -> Iterator[Task]:
@@ -143,11 +158,6 @@ def _layers(task: Task) -> Iterator[Task]:
         yield from (layer for part in task.op.parts for layer in _layers(part))
     else:
         yield task
-
-
-def _first_dense(task: Task) -> Task:
-    """It stands for all the layers of a fusion pattern."""
-    return next((layer for layer in _layers(task) if isinstance(layer.op, Conv)), next(_layers(task)))
 
 
 def _layer_of(tag: str) -> str:
