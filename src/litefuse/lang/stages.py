@@ -39,8 +39,11 @@ def can_be_stage(kernel: ir.Kernel, threads: int) -> bool:
     statements = list(ir.walk(kernel.body))
     has_fixed_loops = all(x.count.is_constant for x in statements if isinstance(x, ir.Loop))
     is_plain = all(isinstance(statement, PLAIN + ORDERING) for statement in statements)
+    # Threads to spare, and other groups beside it, need not agree on a condition as its own threads do.
+    branches = (x for each in statements if isinstance(each, ir.When) for x in ir.walk(each.body))
     return (
         is_plain
+        and not any(isinstance(x, ir.Barrier) for x in branches)
         and has_fixed_loops
         and kernel.threads <= threads
         and kernel.threads % kernel.subgroup_size == 0
