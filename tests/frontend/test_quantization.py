@@ -66,12 +66,14 @@ def families(plan):
 
 @pytest.mark.parametrize("fp16", [False, True])
 @pytest.mark.parametrize(
-    ("build", "dtype"), [(mobile_network, np.int8), (mobile_network, np.uint8), (attention_scores, np.int8)]
+    ("build", "dtype", "blocks"),
+    [(mobile_network, np.int8, 2), (mobile_network, np.uint8, 2), (attention_scores, np.int8, 0)],
 )
 @pytest.mark.parametrize("has_integers", [False, True])
-def test_bytes_get_the_kernels_of_fp16(build, dtype, fp16, has_integers):
+def test_bytes_get_whole_blocks_and_tensor_cores(build, dtype, blocks, fp16, has_integers):
     plan = plan_of(model_of(build, dtype), fp16, integer_dot=has_integers, integer_mma=has_integers)
-    assert [x.replace("Integer", "") for x in families(plan)] == families(plan_of(model_of(build), fp16=True))
+    assert families(plan).count("FusedInvertedResidual") == blocks
+    assert "Pointwise" not in families(plan), "requantising is an epilogue"
     assert any("Mma" in family for family in families(plan))
     stored = {
         region.dtype
