@@ -1,5 +1,6 @@
 """Runs every family of kernels that a device has on small graphs, and compares with NumPy."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from litefuse.ir.ops.filters import Filter, table_of
 from litefuse.ir.ops.frames import CropFrame, ResizeFrame
 from litefuse.ir.ops.indexed import UpdateSlice
 from litefuse.ir.ops.linear import ByteOperands, Conv, Depthwise
-from litefuse.ir.ops.movement import Concat
+from litefuse.ir.ops.movement import Concat, Reshape, Transpose
 from litefuse.ir.ops.ordering import SortBlocks
 from litefuse.ir.ops.pooling import MaxPool
 from litefuse.ir.ops.quantized import Centre, Requantize
@@ -180,6 +181,21 @@ class _Sketch:
                 Conv(_WINDOW), stored, self.weights(8, 3, 3, 16)
             )
 
+    def add_transformer_layers(self) -> None:
+        """Their inputs are stored as fp16, which bulk copies need."""
+        apply, dense = self.graph.apply, Conv(Window(), "fully_connected")
+
+        def stored(*shape: int) -> Value:
+            return apply(Reshape(shape), self._dense(self.input(1, 1, math.prod(shape) // 64, 8), 64))
+
+        rows, normed = stored(20, 1, 1, 64), apply(LayerNorm(1e-5), stored(20, 1, 1, 64))
+        operands = stored(20, 64), apply(Transpose((1, 0)), stored(72, 64)), stored(72, 64)
+        self.outputs |= {
+            "dense layer by bulk copies": apply(dense, rows, self.weights(16, 1, 1, 64)),
+            "norm and dense layer by bulk copies": apply(dense, normed, self.weights(16, 1, 1, 64)),
+            "attention by bulk copies": apply(Attention((), 1.0, (20, 72)), *operands),
+        }
+
     def add_packed_layers(self, *rows: int) -> None:
         for number, count in enumerate(rows, 1):
             stored = self.graph.constant(self._random.integers(0, 256, (24, 64), np.uint8))
@@ -239,6 +255,8 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
             sketch.add_tensor_core_blocks(capabilities)
             sketch.add_layers_for_large_images(capabilities)
             sketch.add_packed_layers(1, 5, *[5] * capabilities.warpgroup_mma)
+            if capabilities.clusters:
+                sketch.add_transformer_layers()
         expected = dict(zip(sketch.outputs, evaluate([*sketch.outputs.values()], sketch.inputs), strict=True))
         plan = sketch.plan(capabilities, fp16, choose_a_new_family)
         yield Probe(precision, plan, list(sketch.inputs.values()), expected)
