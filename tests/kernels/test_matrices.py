@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from litefuse.backends.simulator import SimulatedDevice
+from litefuse.kernels.winograd import convolution
 from litefuse.lang import ir
 from litefuse.llm import LanguageModel
 from litefuse.selection.self_test import probes, wrong_answers
@@ -24,17 +25,12 @@ WITHOUT_LDMATRIX = [BY_NAME[name] for name in ("staged mma", "flash attention", 
 DRAWS = 2
 
 
-class OnTensorCores(ForcedDevice):
-    def _choose(self, task, accepted):
-        return super()._choose(task, [each for each in accepted if "Fma" not in repr(each)])
-
-
-def check(name, family, draws=DRAWS, forced=ForcedDevice):
+def check(name, family, draws=DRAWS):
     """Returns the kinds of statements that ran."""
     kinds, first = set(), list(DEVICES).index(name) * draws
     for draw in range(first, first + draws):
         case = family.cases[draw % len(family.cases)]
-        device = forced(SimulatedDevice(DEVICES[name]), family, f"{name} {draw}")
+        device = ForcedDevice(SimulatedDevice(DEVICES[name]), family, f"{name} {draw}")
         try:
             Target(name, lambda device=device: device, "fp16").check(case)
         except Exception as error:
@@ -63,10 +59,9 @@ def test_family_on_fragments_with_plain_loads(family):
 
 
 @pytest.mark.parametrize("name", ["16x16x16_of_64", "8x16x16_of_16"])
-def test_winograd_multiplies_on_matrices(name):
-    assert ir.MatrixMultiplyAdd in check(
-        name, Family("winograd", ["unpadded_3x3_conv_into_concat"]), 1, OnTensorCores
-    )
+def test_winograd_multiplies_on_matrices(name, monkeypatch):
+    monkeypatch.setattr(convolution, "MATMULS", [x for x in convolution.MATMULS if "mma" in x.name])
+    assert ir.MatrixMultiplyAdd in check(name, Family("winograd", ["unpadded_3x3_conv_into_concat"]), 1)
 
 
 @pytest.mark.parametrize("name", ["16x16x16_of_64", "8x8x16_of_8"])
