@@ -7,7 +7,7 @@ from litefuse.compiler.specialize import lower
 from litefuse.frontend import module_of, read_model
 from litefuse.ir.ops.linear import Conv, Depthwise, MatMul
 
-LAUNCH_SECONDS = 0.93e-6
+LAUNCH_SECONDS = 0.76e-6
 BYTES_PER_SECOND = 3e12
 FP16_OPERATIONS_PER_SECOND = 8e14
 
