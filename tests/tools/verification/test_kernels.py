@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from litefuse.backends.simulator import SimulatedDevice
 from litefuse.compiler import plans
 from litefuse.compiler.partition import batching
 from litefuse.lang import Space
@@ -17,6 +18,7 @@ from tests.support.cuda_stand_in import Driver
 from tests.support.faults import changed_launch, scaled_weights, spoiling
 from tests.support.forcing import FAMILIES, ForcedDevice, case_named
 from tests.support.layers import concat, conv, dense, depthwise
+from tests.support.matrices import FLOATS
 from tests.support.targets import TARGETS, real_device, simulated_cuda_device
 
 DEVICES = [x for x in TARGETS if x.name != "numpy" and "portable" not in x.name]
@@ -85,7 +87,9 @@ def test_a_plan_from_the_cache(verify, verify_spoilt, monkeypatch):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.label)
 def test_every_family_passes(verify, family):
     case, precision = family.cases[-1], "fp16" if family.tensor_cores or family.name == "winograd" else "fp32"
-    device = ForcedDevice(simulator(), family)
+    device = ForcedDevice(
+        simulator() if family.suits(simulator().capabilities) else SimulatedDevice(FLOATS), family
+    )
     assert_right(verify(case.model, device, precision, case.calls))
     assert device.forced
 
