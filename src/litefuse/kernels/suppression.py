@@ -14,7 +14,7 @@ from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.teams import State, combine_states
 from litefuse.kernels.views import KernelMath
 from litefuse.lang import Builder, Capabilities, Expr, Operand, Type, scalars
-from litefuse.lang.builder import Variable
+from litefuse.lang.tracer import Variable
 from litefuse.lang.types import INT_MAX
 
 BITS = 32

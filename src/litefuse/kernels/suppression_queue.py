@@ -20,7 +20,7 @@ from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.suppression import GreedySuppression, most_chosen, room_for
 from litefuse.kernels.views import KernelMath
 from litefuse.lang import Builder, Capabilities, Expr, Type
-from litefuse.lang.builder import Variable
+from litefuse.lang.tracer import Variable
 
 AT_ONCE = 8
 """So many of the chosen boxes are compared in one turn of a loop."""

@@ -10,11 +10,12 @@ import numpy as np
 
 from litefuse.ir.sizes import Size
 from litefuse.lang import cluster_ir as ir
-from litefuse.lang.builder import Builder, Shared
+from litefuse.lang.builder import Builder
 from litefuse.lang.cluster_ir import Element
 from litefuse.lang.expr import Expr, Offset, Operand
 from litefuse.lang.ir import Buffer
 from litefuse.lang.tensor_maps import Extent, Im2col, TensorMap
+from litefuse.lang.tracer import Shared
 from litefuse.lang.types import Type
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.lang import ir
-from litefuse.lang.builder import Builder, Variable
+from litefuse.lang.builder import Builder
 from litefuse.lang.expr import Expr
+from litefuse.lang.tracer import Variable
 from litefuse.lang.types import Type
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from litefuse.ir.ops.elementwise import Elementwise
 from litefuse.ir.ops.linear import Conv
@@ -9,6 +10,15 @@ from litefuse.kernels.candidate import FusionPattern, Task
 from litefuse.kernels.epilogue import Destination, Epilogue, OutputSlot
 from litefuse.kernels.views import Computed, Index, Memory, Reshaped, View
 from litefuse.lang import Builder, Expr
+
+
+class Corner(NamedTuple):
+    """The first element of a group's part of an image."""
+
+    image: Expr
+    y: Expr
+    x: Expr
+    channel: Expr
 
 
 def parts_of(task: Task) -> tuple[Task, ...]:

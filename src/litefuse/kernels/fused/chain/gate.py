@@ -5,11 +5,12 @@ import operator
 from litefuse._support.numeric import ceil_div
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.fused.chain.layers import Gate
-from litefuse.kernels.fused.chain.patches import Corner, Patch, new_patch
+from litefuse.kernels.fused.chain.patches import Patch, new_patch
 from litefuse.kernels.fused.chain.products import Dense
 from litefuse.kernels.fused.chain.results import Results, ToBoard, ToPatch
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.tiling import LANES, Tiling, one_pixel
+from litefuse.kernels.fused.parts import Corner
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import View
 from litefuse.lang import Builder, Expr

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task, insist
 from litefuse.kernels.fused.chain.gate import Gating
 from litefuse.kernels.fused.chain.layers import gate_of, layers_of, reading
-from litefuse.kernels.fused.chain.patches import Copy, Corner, new_patch
+from litefuse.kernels.fused.chain.patches import Copy, new_patch
 from litefuse.kernels.fused.chain.products import Dense, Depthwise, Products
 from litefuse.kernels.fused.chain.results import Results, ToBoard, ToMemory, ToMemoryAndSums, ToPatch
 from litefuse.kernels.fused.chain.settings import FAMILY, Setting, estimates_for, microseconds, terms
@@ -21,7 +21,7 @@ from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.tiling import Tiling, chain_for
 from litefuse.kernels.fused.chain.weights import dense_form
 from litefuse.kernels.fused.excite import SqueezeAndExcite
-from litefuse.kernels.fused.parts import substituted
+from litefuse.kernels.fused.parts import Corner, substituted
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr, Space
 from litefuse.lang.clusters import Cluster

@@ -7,7 +7,6 @@ import operator
 from collections import Counter
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +14,9 @@ from litefuse._support.numeric import Shape
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.tiling import Part
+from litefuse.kernels.fused.parts import Corner
 from litefuse.kernels.views import Index, View
 from litefuse.lang import Builder, Expr, Operand, Shared, Type
-
-
-class Corner(NamedTuple):
-    """The first element of a group's part of an image."""
-
-    image: Expr
-    y: Expr
-    x: Expr
-    channel: Expr
 
 
 @dataclass(eq=False)

@@ -13,10 +13,10 @@ import numpy as np
 from litefuse._support.numeric import ceil_div, power_of_two_from
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.epilogue import Destination, Epilogue, OutputSlot
-from litefuse.kernels.fused.chain.patches import Corner, Patch
+from litefuse.kernels.fused.chain.patches import Patch
 from litefuse.kernels.fused.chain.shares import CHUNK, Share
 from litefuse.kernels.fused.chain.tiling import Part
-from litefuse.kernels.fused.parts import Catch, Intercepted
+from litefuse.kernels.fused.parts import Catch, Corner, Intercepted
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import Index, Memory
 from litefuse.lang import Builder, Expr

@@ -13,8 +13,9 @@ from litefuse._support.numeric import ceil_div
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.fused.inverted.candidate import TiledCandidate
 from litefuse.kernels.fused.inverted.shapes import Layers, insist_on_fit, layers_of
-from litefuse.kernels.fused.inverted.stages import Corner, Expansion, Filtering, Projection
+from litefuse.kernels.fused.inverted.stages import Expansion, Filtering, Projection
 from litefuse.kernels.fused.inverted.tiling import Tiling, tiles_of
+from litefuse.kernels.fused.parts import Corner
 from litefuse.kernels.search_space import combinations
 from litefuse.lang import Builder
 from litefuse.lang.ir import WARP

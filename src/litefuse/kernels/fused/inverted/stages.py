@@ -5,7 +5,6 @@ Making a stage only traces expressions, so that all three stages' weights can be
 
 import operator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from litefuse.ir.ops.window import Window
 from litefuse.kernels.epilogue import operands_of
 from litefuse.kernels.fused.inverted.shapes import Layers
 from litefuse.kernels.fused.inverted.tiling import Tiling
-from litefuse.kernels.fused.parts import Intercepted, substituted
+from litefuse.kernels.fused.parts import Corner, Intercepted, substituted
 from litefuse.kernels.fused.register_mma import joined, lines, own_depths
 from litefuse.kernels.gemm.fragments import WarpTile
 from litefuse.kernels.gemm.operands import FP16, INT8, Operands, multiply
@@ -24,15 +23,6 @@ from litefuse.kernels.teams import pairwise
 from litefuse.kernels.views import Computed, Index, View
 from litefuse.lang import Builder, Expr, Shared, Type
 from litefuse.lang.packed_bytes import BYTES, load_word, to_byte
-
-
-class Corner(NamedTuple):
-    """The first element of a group's part of an image."""
-
-    image: Expr
-    y: Expr
-    x: Expr
-    channel: Expr
 
 
 @dataclass(eq=False)
