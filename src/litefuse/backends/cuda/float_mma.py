@@ -4,7 +4,7 @@ TF32 drops 13 bits of each operand, so further MMAs add what those were worth. A
 corrections NaN, which a maximum discards. Tensor cores round sums towards zero, so ours are added outside.
 """
 
-from litefuse.backends.cuda.intrinsics import INLINE
+from litefuse.backends.cuda.intrinsics import INLINE, wgmma
 from litefuse.lang.ir import Floats
 
 FLOAT_MMAS = {Floats.ANY: "float_mma", Floats.MODERATE: "float_mma", Floats.SHORT: "short_float_mma"}
@@ -71,17 +71,7 @@ FLOAT_HELPERS = {
 def float_warpgroup_mma(count: int, are_floats: bool, adds: bool) -> tuple[str, str]:
     """The name and definition of an MMA in TF32 or bfloat16, which adds to so many sums in each thread."""
     kind, depth, last = ("tf32", 8, "") if are_floats else ("bf16", 16, ", 0")
-    name, sums = f"warpgroup_mma{2 * count}_{kind}" + "_from_zero" * (not adds), range(count)
-    parameters = ", ".join(f"{'float' if are_floats else 'uint'} a{i}" for i in range(4))
-    inputs = ", ".join(f'"r"(__float_as_uint(a{i}))' if are_floats else f'"r"(a{i})' for i in range(4))
-    a = ", ".join(f"%{count + i}" for i in range(4))
+    name = f"warpgroup_mma{2 * count}_{kind}" + "_from_zero" * (not adds)
+    a = "float" if are_floats else "uint"
     # Even sums that start from zero count as read, or the assembler would spend a second set of registers.
-    return (
-        name,
-        f"""{INLINE} void {name}({", ".join(f"float& c{i}" for i in sums)},
-    {parameters}, unsigned long long b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{2 * count}k{depth}.f32.{kind}.{kind}"
-      " {{{", ".join(f"%{i}" for i in sums)}}}, {{{a}}}, %{count + 4}, {adds:d}, 1, 1{last};"
-      : {", ".join(f'"+f"(c{i})' for i in sums)} : {inputs}, "l"(b) : "memory");
-}}""",
-    )
+    return wgmma(name, f"k{depth}.f32.{kind}.{kind}", count, "+f", a, f"{adds:d}, 1, 1{last}")

@@ -6,7 +6,7 @@ functions use the few that don't.
 
 from collections.abc import Callable, Mapping, Sequence
 
-from litefuse.backends.cuda.intrinsics import INLINE, Place
+from litefuse.backends.cuda.intrinsics import INLINE, Place, wgmma
 from litefuse.lang.expr import Expr
 from litefuse.lang.packed_bytes import is_byte_load, requantization
 from litefuse.lang.types import Type
@@ -98,16 +98,8 @@ HELPERS = {
 
 def warpgroup_mma(count: int, adds: bool) -> tuple[str, str]:
     """The name and definition of an MMA that adds to so many sums in each thread."""
-    name, sums = f"integer_warpgroup_mma{2 * count}" + "_from_zero" * (not adds), range(count)
-    return (
-        name,
-        f"""{INLINE} void {name}({", ".join(f"int& c{i}" for i in sums)},
-    unsigned long long a, unsigned long long b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{2 * count}k32.s32.u8.s8"
-      " {{{", ".join(f"%{i}" for i in sums)}}}, %{count}, %{count + 1}, {adds:d};"
-      : {", ".join(f'"{"+" if adds else "="}r"(c{i})' for i in sums)} : "l"(a), "l"(b) : "memory");
-}}""",
-    )
+    name = f"integer_warpgroup_mma{2 * count}" + "_from_zero" * (not adds)
+    return wgmma(name, "k32.s32.u8.s8", count, "+r" if adds else "=r", None, f"{adds:d}")
 
 
 def packed(values: Sequence[Expr], text: Callable[[Expr], str], helper: Callable[[str], str]) -> str:

@@ -206,22 +206,34 @@ def global_load(nbytes: int, is_streamed: bool) -> tuple[str, str]:
     )
 
 
-def warpgroup_mma(count: int, from_registers: bool, transposed: bool, adds: bool) -> tuple[str, str]:
-    """The name and definition of an MMA that adds to so many sums in each thread."""
-    name = f"warpgroup_mma{2 * count}" + "_from_registers" * from_registers
-    name += "_transposed" * transposed + "_from_zero" * (not adds)
-    sums, scales, use = range(count), f"{adds:d}, 1, 1", "+f" if adds else "=f"
-    parameters, a, inputs = "unsigned long long a", f"%{count}, %{count + 1}, {scales}, 0", '"l"(a)'
-    if from_registers:
-        parameters = ", ".join(f"uint a{i}" for i in range(4))
-        a = f"{{{', '.join(f'%{count + i}' for i in range(4))}}}, %{count + 4}, {scales}"
-        inputs = ", ".join(f'"r"(a{i})' for i in range(4))
+def wgmma(
+    name: str, shape: str, count: int, constraint: str, a: str | None, modifiers: str
+) -> tuple[str, str]:
+    """The name and definition of an MMA with so many sums in each thread, which asm takes by `constraint`.
+
+    `shape` is what follows the columns in the instruction's name. `a` is the type of A's four registers, or
+    None for a descriptor.
+    """
+    sums, type = range(count), "int" if constraint.endswith("r") else "float"
+    parameters, operands, inputs = "unsigned long long a", f"%{count}, %{count + 1}", '"l"(a)'
+    if a:
+        parameters = ", ".join(f"{a} a{i}" for i in range(4))
+        operands = f"{{{', '.join(f'%{count + i}' for i in range(4))}}}, %{count + 4}"
+        inputs = ", ".join(f'"r"(__float_as_uint(a{i}))' if a == "float" else f'"r"(a{i})' for i in range(4))
     return (
         name,
-        f"""{INLINE} void {name}({", ".join(f"float& c{i}" for i in sums)},
+        f"""{INLINE} void {name}({", ".join(f"{type}& c{i}" for i in sums)},
     {parameters}, unsigned long long b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.f16.f16"
-      " {{{", ".join(f"%{i}" for i in sums)}}}, {a}, {transposed:d};"
-      : {", ".join(f'"{use}"(c{i})' for i in sums)} : {inputs}, "l"(b) : "memory");
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{2 * count}{shape}"
+      " {{{", ".join(f"%{i}" for i in sums)}}}, {operands}, {modifiers};"
+      : {", ".join(f'"{constraint}"(c{i})' for i in sums)} : {inputs}, "l"(b) : "memory");
 }}""",
     )
+
+
+def warpgroup_mma(count: int, from_registers: bool, transposed: bool, adds: bool) -> tuple[str, str]:
+    """In fp16."""
+    name = f"warpgroup_mma{2 * count}" + "_from_registers" * from_registers
+    name += "_transposed" * transposed + "_from_zero" * (not adds)
+    a, modifiers = "uint" if from_registers else None, f"{adds:d}, 1, 1" + ", 0" * (not from_registers)
+    return wgmma(name, "k16.f32.f16.f16", count, "+f" if adds else "=f", a, f"{modifiers}, {transposed:d}")
