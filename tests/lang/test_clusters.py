@@ -7,6 +7,7 @@ import pytest
 
 from litefuse.backends.cuda import nvrtc
 from litefuse.backends.cuda.capabilities import cuda_capabilities
+from litefuse.backends.cuda.functions import RESERVED_BYTES, _shared_bytes
 from litefuse.backends.cuda.renderer import CudaRenderer, shared_layout
 from litefuse.backends.interface import Binding, Dispatch
 from litefuse.lang import Builder, Space, clusters
@@ -186,3 +187,17 @@ def test_a_kernel_from_the_cache_has_its_shared_memory_laid_out_without_its_body
     kernel, _ = boxes()
     kernel.shared.reverse()
     assert shared_layout(replace(kernel, body=None)) == [0, 1024, 5120]
+
+
+@pytest.mark.parametrize(
+    ("nbytes", "leaves_room", "carveout"), [(64, False, 32), (64, True, 228), (40_000, False, 228)]
+)
+def test_two_groups_that_spread_outgrow_the_carveout(nbytes, leaves_room, carveout):
+    k = Builder(cuda_capabilities((9, 0)))
+    k.shared(np.uint8, nbytes)
+    k.leaves_room = leaves_room
+    plain = k.finish()
+    k.spreads = True
+    taken = _shared_bytes(k.finish()) + RESERVED_BYTES
+    assert carveout << 9 < taken < (carveout + 1) << 9
+    assert CudaRenderer.source_of(plain) != CudaRenderer.source_of(k.finish())

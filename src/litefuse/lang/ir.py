@@ -424,6 +424,8 @@ class Kernel:
     """Each group has a compute unit to itself, and should take the registers to keep its loads in flight."""
     leaves_room: bool = False
     """It needs little cache, so a unit should keep shared memory free for the next kernel's groups."""
+    spreads: bool = False
+    """No two of its groups share a compute unit. Those that start early would crowd onto the idle ones."""
     streams_constants: bool = False
     """Its vectors of constants are read once each, and should leave the caches first."""
     cluster: int = 1

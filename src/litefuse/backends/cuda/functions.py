@@ -24,6 +24,17 @@ WHOLE_CARVEOUT = 100
 """Bulk copies pass the cache by, and the next kernel's group needs room beside this one's."""
 RESERVED_BYTES, RESIDENT_THREADS = 1024, 2048
 """The shared memory that the driver takes for each group, and the threads that a multiprocessor holds."""
+SMALL_BYTES, WHOLE_BYTES = 32 << 10, 228 << 10
+"""The carveouts of kernels that spread. Only kernels for Hopper take the whole one."""
+
+
+def _shared_bytes(kernel: Kernel) -> int:
+    """A group that must have a multiprocessor to itself takes over half of the carveout."""
+    own = shared_layout(kernel)[-1]
+    if not (kernel.spreads and kernel.has_grid_dependency_wait):
+        return own
+    is_small = own + RESERVED_BYTES <= SMALL_BYTES and not (kernel.tensor_maps or kernel.leaves_room)
+    return max(own, (SMALL_BYTES if is_small else WHOLE_BYTES) // 2 + 128 - RESERVED_BYTES)
 
 
 def _carveout(kernel: Kernel, shared_bytes: int, multiprocessors: int) -> int | None:
@@ -46,7 +57,7 @@ class CudaFunction(Function):
         module = check(cu.cuModuleLoadData(binary))
         on_drop(self, shared.context, shared.drain, partial(cu.cuModuleUnload, module))
         self.source, self.handle = source, check(cu.cuModuleGetFunction(module, ENTRY.encode()))
-        self.threads, self.shared_bytes = kernel.threads, shared_layout(kernel)[-1]
+        self.threads, self.shared_bytes = kernel.threads, _shared_bytes(kernel)
         self.may_start_early = kernel.has_grid_dependency_wait
         self.tensor_maps, self.tensors = kernel.tensor_maps, len(kernel.parameters)
         if kernel.cluster > PORTABLE_CLUSTER:

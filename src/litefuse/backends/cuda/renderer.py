@@ -115,6 +115,8 @@ class CudaRenderer(Renderer):
         if self.kernel.shared:
             self.line(f"// {shared_layout(self.kernel)[-1]} bytes")  # so that equal sources need equally many
             self.line(f"extern __shared__ __align__({SHARED_ALIGNMENT}) char memory[];")
+        if self.kernel.spreads:
+            self.line("// one group to a multiprocessor")
         for buffer, offset in zip(self.kernel.shared, shared_layout(self.kernel), strict=False):
             element = ELEMENTS[buffer.dtype.name]
             self.line(f"{element}* {buffer.name} = ({element}*)(memory + {offset});")

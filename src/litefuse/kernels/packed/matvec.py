@@ -32,10 +32,8 @@ STRIP, RUN = 16, 2 * WARP
 """Columns, and depths."""
 MOST_RUNS = 32
 """Of one warp, counted for each of its strips. Its code is unrolled."""
-SPREAD_WARPS, SPREAD_BYTES = 16, 16_512
-"""Groups that start early go to the first units with room, several to each. Large ones prevent that by asking
-for over half of the 32 KiB that a unit then sets aside as shared memory.
-"""
+SPREAD_WARPS = 16
+"""From so many on, two groups that share a compute unit slow each other down."""
 
 
 def _turn(gemm: Gemm) -> int:
@@ -181,9 +179,8 @@ class Matvec(SearchSpace):
             for totals, lower in product(sums, (0, 2))
         ]
         pitch = power_of_two_from(self.split) if self.split <= 4 else round_up(self.split, 8) + 4
-        is_spread = is_short and self.split >= SPREAD_WARPS and k.group.high < k.capabilities.compute_units
-        least = SPREAD_BYTES // 4 if is_spread and k.capabilities.dependent_launch else 0
-        board = k.shared(np.float32, max(least, len(strips) * STRIP * pitch))
+        k.spreads = is_short and self.split >= SPREAD_WARPS and k.group.high < k.capabilities.compute_units
+        board = k.shared(np.float32, len(strips) * STRIP * pitch)
         for number, share in enumerate(combine_in_team(k, shares, operator.add, 4)):
             k.store(board.buffer, (number * 8 + line) * pitch + warp, share, quarter < 1)
         k.barrier()

@@ -123,7 +123,7 @@ class ResidentMma(Tiling, Candidate):
         return in_squares(gemm) if form_for(gemm) is Squares else None
 
     def _placing(self, task: Task) -> Placing:
-        """Two kernels that are alone do not overlap, so only one that widens its rows is."""
+        """Two kernels that spread do not overlap, so only one that widens its rows does."""
         gemm, capabilities = as_gemm(self._dense(task)), task.capabilities
         widens = gemm.n > gemm.k
         groups = ceil_div(gemm.hint.m, self.rows * self.down) * ceil_div(gemm.n, LINE * self.across)

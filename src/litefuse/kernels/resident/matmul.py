@@ -65,8 +65,8 @@ class Tiling:
 class Placing(NamedTuple):
     """A kernel's groups are placed while the kernel before it runs. Two often land on a unit that is idle."""
 
-    is_alone: bool
-    """It takes over half the shared memory, so that they can't."""
+    spreads: bool
+    """They can't: see `Kernel.spreads`."""
     fills: bool
     """Further groups, past the last row, leave no unit idle for the next kernel's."""
     is_short: bool
@@ -96,11 +96,7 @@ class Matmul:
 
     def trace(self) -> Builder:
         k, t, is_short = self.k, self.tiling, self._placing.is_short
-        if (
-            self._placing.is_alone
-            and (lacking := k.capabilities.shared_bytes // 2 + 128 - t.shared_bytes) > 0
-        ):
-            k.shared(np.uint8, lacking)
+        k.spreads = self._placing.spreads
         if is_short:
             k.start_next_kernel()
         k.barrier()
