@@ -49,7 +49,7 @@ class Template:
     ) -> None:
         """The ports are the inputs, the outputs and the states."""
         self._ports, self._segment = ports, capabilities.max_buffer_bytes
-        order = _order(steps) if capabilities.branches else None
+        order = order_of(steps) if capabilities.branches else None
         if order:
             steps = [
                 UnplacedLaunch(replace(x.launch, after=after), x.memories)
@@ -118,7 +118,7 @@ class Template:
         return region
 
 
-def _order(steps: Sequence[UnplacedLaunch]) -> Order | None:
+def order_of(steps: Sequence[UnplacedLaunch]) -> Order | None:
     reads, writes = (
         [
             [x for x, buffer in zip(memories, launch.kernel.parameters, strict=True) if buffer.space is space]
