@@ -36,3 +36,13 @@ def multiply(k: Builder, sums: Sequence[Variable], mmas: Sequence[tuple[list[Exp
     """Start a batch whose sums start from zero."""
     assert k.capabilities.warpgroup_mma
     k.emit(ir.FloatWarpgroupMma([variable.name for variable in sums], list(mmas), adds=False))
+
+
+def finite_half2(first: Expr, second: Expr) -> Expr:
+    """As `Builder.half2`, but what is too large becomes the largest fp16 value."""
+    return first.pool.make("call", Type.HALF2, (first, second), "pack_finite")
+
+
+def halves_of(pair: Expr) -> list[Expr]:
+    """The two floats in a register of fp16 values."""
+    return [pair.pool.make("call", Type.F32, (pair,), name) for name in ("low_half", "high_half")]

@@ -62,6 +62,9 @@ FLOAT_HELPERS = {
     "nearest_tf32": f"""{INLINE} float nearest_tf32(float x) {{
   uint w; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(w) : "f"(x)); return __uint_as_float(w);
 }}""",
+    "pack_finite": f"""{INLINE} uint pack_finite(float low, float high) {{
+  uint w; asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
+}}""",
     "pack_bfloat2": f"""{INLINE} uint pack_bfloat2(float low, float high) {{
   uint w; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
 }}""",

@@ -8,6 +8,7 @@ import numpy as np
 
 from litefuse._support.numeric import (
     FUNCTIONS,
+    LARGEST_FP16,
     Array,
     DType,
     complex_from_parts,
@@ -60,6 +61,9 @@ CALLS: dict[str, Callable[..., Any]] = {
     "high_twice": lambda pair: (pair >> 16) * 0x10001,
     "pack_bfloat2": pack_bfloat2,
     "nearest_tf32": nearest_tf32,
+    "pack_finite": lambda *pair: _half2(*(np.clip(x, -LARGEST_FP16, LARGEST_FP16) for x in pair)),
+    "low_half": lambda pair: half_from_bits(pair & 0xFFFF),
+    "high_half": lambda pair: half_from_bits(pair >> 16),
     "multiply_half2": lambda a, b: _on_half2(np.multiply, a, b),
     "unpack_half2": lambda word, mask, offset: _on_half2(np.subtract, word & mask ^ offset, offset),
 }
