@@ -167,7 +167,7 @@ class Builder(Tracer):
         self.emit(ir.WarpgroupWait(pending, [variable.name for variable in sums], are_integers))
 
     def vote(self, condition: Expr) -> Expr:
-        assert self.capabilities.warpgroup_mma
+        assert self.capabilities.ldmatrix
         result = self.pool.symbol(self.fresh("s"), Type.BOOL)
         self.emit(ir.Vote(result, condition))
         return result

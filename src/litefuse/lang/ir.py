@@ -194,7 +194,7 @@ class ShuffleDown(Statement):
 
 @dataclass(eq=False)
 class Vote(Statement):
-    """Whether a condition holds in any thread of our warp. It comes with warpgroup MMAs."""
+    """Whether a condition holds in any thread of our warp. It comes with `ldmatrix`."""
 
     result: Expr
     condition: Expr

@@ -3,10 +3,9 @@
 import operator
 
 from litefuse._support.numeric import ceil_div
-from litefuse.ir.ops.window import Window
-from litefuse.kernels.fused.chain.layers import Gate
+from litefuse.kernels.fused.chain.floats import products_for
+from litefuse.kernels.fused.chain.layers import Gate, Layer
 from litefuse.kernels.fused.chain.patches import Patch, new_patch
-from litefuse.kernels.fused.chain.products import Dense
 from litefuse.kernels.fused.chain.results import Results, ToBoard, ToPatch
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.tiling import LANES, Tiling, one_pixel
@@ -25,21 +24,20 @@ class Gating:
         """The `terms` of the sums are [images, any number, channels]: the pixels, or sums of some."""
         self._k, self._share, zero = k, 1 / gate.pixels, k.value(0)
 
-        def patch(channels: int, chunks: int, first: Expr) -> Patch:
-            shape, own = (terms.shape[0], 1, 1, channels), Corner(corner.image, zero, zero, first)
-            return new_patch(k, shape, one_pixel(chunks), own, Window(), 1, 1)
+        def patch(layer: Layer, chunks: int, first: Expr) -> Patch:
+            return new_patch(k, layer, one_pixel(chunks), Corner(corner.image, zero, zero, first))
 
-        self._means, self.result = (
-            patch(terms.shape[2], tiling.images[0].chunks, corner.channel) for _ in range(2)
-        )
-        hidden = patch(gate.squeeze.channels, ceil_div(gate.squeeze.channels, CHUNK), zero)
+        self._means = means = patch(gate.squeeze, tiling.images[0].chunks, corner.channel)
+        plain = k.shared(gate.squeeze.dtype, means.part.chunks * CHUNK)
+        self.result = Patch(means.shape, plain, means.part, means.corner, (0, 0))
+        hidden = patch(gate.excite, ceil_div(gate.squeeze.channels, CHUNK), zero)
         (squeezing, exciting), cluster = tiling.gate_shares, cluster if tiling.gate_slices > 1 else None
         results: Results = ToPatch(k, gate.squeeze.task, hidden)
         if cluster or squeezing.split > 1:
             results = ToBoard(k, results, cluster, tiling.gate_slices, squeezing, is_copied=True)
         self.steps = [
-            Dense(k, gate.squeeze, squeezing, self._means, results),
-            Dense(k, gate.excite, exciting, hidden, ToPatch(k, gate.excite.task, self.result)),
+            products_for(k, gate.squeeze, squeezing, self._means, results),
+            products_for(k, gate.excite, exciting, hidden, ToPatch(k, gate.excite.task, self.result)),
         ]
 
         self._team, (_, count, channels) = tiling.gate_team, terms.shape
@@ -67,8 +65,8 @@ class Gating:
         k, team = self._k, self._team
         for channel, values, is_own in self._vectors:
             sums = [pairwise(operator.add, each) for each in values]
-            for lane, total in enumerate(combine_in_team(k, sums, operator.add, team, WARP // team)):
-                k.store(self._means.shared.buffer, channel + lane, total * self._share, is_own)
+            totals = combine_in_team(k, sums, operator.add, team, WARP // team)
+            self._means.write(k, (0, 0, channel), [total * self._share for total in totals], is_own)
         k.barrier()
         for step in self.steps:
             step.run()

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task, insist
+from litefuse.kernels.fused.chain.floats import products_for
 from litefuse.kernels.fused.chain.gate import Gating
 from litefuse.kernels.fused.chain.layers import gate_of, layers_of, reading
 from litefuse.kernels.fused.chain.patches import Copy, new_patch
-from litefuse.kernels.fused.chain.products import Dense, Depthwise, Products
+from litefuse.kernels.fused.chain.products import Products
 from litefuse.kernels.fused.chain.results import Results, ToBoard, ToMemory, ToMemoryAndSums, ToPatch
 from litefuse.kernels.fused.chain.settings import FAMILY, Setting, estimates_for, microseconds, terms
 from litefuse.kernels.fused.chain.shares import CHUNK
@@ -96,11 +97,10 @@ def trace_chain(
     k.leaves_room, layers, gate = True, layers_of(task), gate_of(task)
     corners, own, tile = _corners(k, tiling, layers[-1].task.shape[0])
     cluster = Cluster(k, tiling.cluster) if tiling.cluster > 1 else None
+    held, images = {n for layer in layers for n in layer.held}, tiling.images
     patches = [
-        new_patch(k, layer.image.shape, part, corner, layer.window, result.across.pixels, share.run)
-        for layer, part, corner, result, share in zip(
-            layers, tiling.images, corners, tiling.images[1:], tiling.shares, strict=False
-        )
+        new_patch(k, layer, images[n], corners[n], images[n + 1].across.pixels, share.run, n in held)
+        for n, (layer, share) in enumerate(zip(layers, tiling.shares, strict=True))
     ]
     steps: list[Products] = []
     for number, (layer, share) in enumerate(zip(layers, tiling.shares, strict=True)):
@@ -117,13 +117,14 @@ def trace_chain(
                 results = ToMemoryAndSums(last, *leaves, tile, share)
             elif tiling.sources > 1:
                 results = ToBoard(k, last, cluster, tiling.cluster, share)
-        steps.append((Depthwise if layer.is_depthwise else Dense)(k, layer, share, patches[number], results))
+        steps.append(products_for(k, layer, share, patches[number], results))
 
     image, gating = layers[0].image, None
     if gate:
         gating = Gating(k, gate, sums or gate.image, tiling, corners[0], cluster)
         image = substituted(image, gate.result, gating.result)
-    copy, every = Copy(k, image, patches[0], tiling.copiers), [*(gating.steps if gating else ()), *steps]
+    copy = Copy(k, image, patches[0], tiling.copiers, tiling.chain.lanes)
+    every = [*(gating.steps if gating else ()), *steps]
     needs = [*(gating.terms if gating else ()), *copy.needs]
     needs += [x for step in every for x in (*step.weights, *step.results.needs)]
     if cluster:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from litefuse._support.numeric import DType
 from litefuse.ir.formula import MAX_UNROLLED
-from litefuse.ir.ops.elementwise import Elementwise
+from litefuse.ir.ops.elementwise import LOGISTIC, RELU6, RELU_0_TO_1, RELU_N1_TO_1, TANH, Elementwise
 from litefuse.ir.ops.linear import Conv, Depthwise
 from litefuse.ir.ops.movement import Pad
 from litefuse.ir.ops.pooling import MaxPool
@@ -16,14 +17,16 @@ from litefuse.ir.ops.window import Window
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import FusionPattern, Refusal, Task, insist
 from litefuse.kernels.epilogue import Destination, Epilogue, EpilogueOp, plain_epilogue
+from litefuse.kernels.fused.chain.arithmetic import Arithmetic, dense_arithmetic
 from litefuse.kernels.fused.excite import SqueezeAndExcite, image_shape
 from litefuse.kernels.fused.parts import sole_result, substituted, unshaped, views_of, views_under
-from litefuse.kernels.gemm.operands import FP16
+from litefuse.kernels.gemm.operands import FP16, TF32
 from litefuse.kernels.views import Computed, Memory, Reshaped, View
 
 MOST_DENSE_WEIGHTS = 100_000
 MOST_READS = 4
 """For an element of the first layer's image."""
+BOUNDED = RELU6, RELU_0_TO_1, RELU_N1_TO_1, LOGISTIC, TANH
 
 
 class Layer(NamedTuple):
@@ -33,6 +36,19 @@ class Layer(NamedTuple):
     is_depthwise: bool
     held: tuple[int, ...] = ()
     """The layers whose images its epilogue reads too, and finds in shared memory."""
+    is_bounded: bool = False
+    """Whether its image is known to hold only small numbers, or NaN."""
+
+    @property
+    def dtype(self) -> DType:
+        """Of its patch."""
+        return _dtype(self.task)
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        if self.task.fp16:
+            return Arithmetic.FP16
+        return Arithmetic.FLOATS if self.is_depthwise else dense_arithmetic(self.task, self.is_bounded)
 
     @property
     def image(self) -> View:
@@ -67,6 +83,10 @@ class Gate(NamedTuple):
         return self.image.shape[1]
 
 
+def _dtype(task: Task) -> DType:
+    return (FP16 if task.fp16 else TF32).dtype
+
+
 def gate_of(task: Task) -> Gate | None:
     """Raises Refusal."""
     first = task.op.parts[0] if isinstance(task.op, FusionPattern) else None
@@ -76,7 +96,8 @@ def gate_of(task: Task) -> Gate | None:
     shape, image = image_shape(mean), layers_of(task)[0].image
     squeeze, excite = (_of_one_pixel(part, shape[0]) for part in parts)
     result = sole_result(parts[1])
-    insist(result is not None and result.dtype == np.float16, "the gate isn't in fp16")
+    dtypes = {squeeze.dtype, excite.dtype, layers_of(task)[0].dtype}
+    insist(result is not None and dtypes == {result.dtype}, "the gate has another precision")
     insist(is_fixed(shape[1]) and mean.inputs[0].cost == 1, "it assumes a fixed, stored image")
     assert result
     is_alike = (shape[0], shape[2], shape[2]) == (image.shape[0], image.shape[3], excite.channels)
@@ -114,6 +135,7 @@ def layers_of(task: Task) -> list[Layer]:
         capabilities.fragments and capabilities.ldmatrix and capabilities.async_copy,
         "it needs Ampere's tensor cores",
     )
+    insist(task.fp16, "it hasn't been timed in fp32")
     if Layer not in task.notes:
         try:
             task.notes[Layer] = linked(list(plain_layers(task)), _is_gated(task))
@@ -134,11 +156,11 @@ def plain_layers(task: Task) -> Iterator[Layer]:
             yield from plain_layers(part)
     elif isinstance(task.op, Conv):
         image, filters, *_ = task.inputs
-        gemm = FP16.insist_on(task)
+        gemm = (FP16 if task.fp16 else TF32).insist_on(task)
         insist(not gemm.is_exact_in_fp16 and gemm.weights is not None, "its weights aren't constant floats")
         insist(image.shape[3] == filters.shape[3], "it has groups")
         if _depthwise_in(image):
-            between = Memory(image.shape, FP16.dtype)
+            between = Memory(image.shape, _dtype(task))
             yield _depthwise(task, image, plain_epilogue(between))
             task = replace(task, inputs=[between, *task.inputs[1:]], notes={})
         assert isinstance(task.op, Conv)
@@ -180,9 +202,8 @@ def _depthwise(task: Task, view: View, epilogue: Epilogue) -> Layer:
     image, filters, *_ = inner.inputs
     insist(image.shape[3] == inner.shape[3], "the depthwise convolution multiplies its channels")
     tensors = [x for each in (image, filters) for x in views_under(each) if isinstance(x, Memory)]
-    insist(
-        task.fp16 and all(x.dtype == np.float16 for x in tensors), "tensor cores round their inputs to fp16"
-    )
+    insist(task.fp16 or task.capabilities.float_mma, "the device's tensor cores are too slow at floats")
+    insist(all(x.dtype in (np.float16, _dtype(task)) for x in tensors), "its inputs have another type")
     ops: list[EpilogueOp] = []
 
     def operand(each: View) -> View | int:
@@ -215,8 +236,10 @@ def linked(layers: Sequence[Layer], is_gated: bool) -> list[Layer]:
     insist(is_light, "large dense layers have quicker kernels")
     for before, layer in pairwise(layers):
         result = sole_result(before.task)
-        is_plain = layer.image is result and result.shape == before.task.shape and result.dtype == np.float16
-        insist(is_plain, "a layer doesn't take the fp16 result of the one before as it is")
+        is_plain = layer.image is result and result.shape == before.task.shape
+        insist(is_plain, "a layer doesn't take the result of the one before as it is")
+        assert result
+        insist(before.dtype == result.dtype == layer.dtype, "the layers differ in precision")
     numbers = {layer.image: n for n, layer in enumerate(layers)}
     first = layers[0].image
     found = []
@@ -225,9 +248,16 @@ def linked(layers: Sequence[Layer], is_gated: bool) -> list[Layer]:
         wanted = sorted({numbers[x] for view in views for x in views_under(view) if x in numbers})
         held = [n for n in wanted if n <= end and _is_at_hand(layers[n : end + 1])]
         insist(set(wanted) <= {0, *held}, "an epilogue reads pixels that a group doesn't hold")
-        is_copy = isinstance(first, Memory) and first.dtype == np.float16
-        found.append(layer._replace(held=tuple(n for n in held if n or is_copy)))
+        is_copy = isinstance(first, Memory) and first.dtype == layer.dtype
+        is_bounded = end > 0 and _is_bounded(layers[end - 1].task)
+        found.append(layer._replace(held=tuple(n for n in held if n or is_copy), is_bounded=is_bounded))
     return found
+
+
+def _is_bounded(task: Task) -> bool:
+    (epilogue,) = task.outputs
+    result = epilogue.destinations[0].result
+    return result > 0 and epilogue.ops[result - 1].op in BOUNDED
 
 
 def _is_at_hand(layers: Sequence[Layer]) -> bool:

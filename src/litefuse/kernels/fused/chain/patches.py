@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from litefuse._support.numeric import Shape
-from litefuse.ir.ops.window import Window
+from litefuse.kernels.fused.chain.arithmetic import Arithmetic
+from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.tiling import Part
 from litefuse.kernels.fused.parts import Corner
 from litefuse.kernels.views import Index, View
 from litefuse.lang import Builder, Expr, Operand, Shared, Type
+from litefuse.lang.halves import LOW_SCALE
+from litefuse.lang.ir import Buffer
+from litefuse.lang.short_floats import halves_of
 
 
 @dataclass(eq=False)
@@ -27,12 +32,29 @@ class Patch(View):
     shared: Shared
     part: Part
     corner: Corner
-    row_pitch: int
+    pitches: tuple[int, int]
+    """Of its rows and of its pixels, in elements."""
+
+    def offset(self, y: int, x: int) -> int:
+        return y * self.pitches[0] + x * self.pitches[1]
 
     def at_own(self, y: Operand, x: Operand, channel: Expr) -> Expr:
         """An element's place, by its coordinates from the corner."""
         y, x = y + self.part.down.before, x + self.part.across.before
-        return channel + (y * self.row_pitch + x * self.part.pitch) * CHUNK
+        return channel + y * self.pitches[0] + x * self.pitches[1]
+
+    def write(
+        self, k: Builder, at: tuple[Operand, Operand, Expr], values: Sequence[Expr], where: Expr
+    ) -> None:
+        """Neighbouring channels of a pixel, from an even one on."""
+        index, registers = self.at_own(*at), self.registers(k, values)
+        for n, register in enumerate(registers):
+            k.store(self.shared.buffer, index + n * len(values) // len(registers), register, where)
+
+    def registers(self, k: Builder, values: Sequence[Expr]) -> Sequence[Expr]:
+        """A chunk of fp16 is copied in pairs. Other floats are rounded as they are stored."""
+        is_copied = len(values) == CHUNK and self.shared.buffer.dtype == np.float16
+        return list(map(k.half2, values[::2], values[1::2])) if is_copied else values
 
     def read(self, k: Builder, index: Index, where: Expr) -> Expr:
         _, y, x, channel = map(operator.sub, index.within(self.shape), self.corner)
@@ -47,53 +69,99 @@ class Patch(View):
             return
         is_inner = (y >= down.before) & (y + down.pixels + down.after <= height)
         is_inner &= (x >= across.before) & (x + across.pixels + across.after <= width)
-        zero, chunks = k.constant(0, Type.HALF2), self.shared.buffer.size // CHUNK
         with k.when(~is_inner):
-            for chunk in (first + k.thread for first in range(0, chunks, k.thread.high + 1)):
-                for lane in range(0, CHUNK, 2):
-                    k.store(self.shared.buffer, chunk * CHUNK + lane, zero, chunk < chunks)
+            for buffer in self._buffers:
+                word, count = 4 // buffer.dtype.itemsize, buffer.nbytes // 16
+                zero = k.constant(0, Type.HALF2 if word == 2 else Type.F32)
+                for vector in (first + k.thread for first in range(0, count, k.thread.high + 1)):
+                    for lane in range(4):
+                        k.store(buffer, (vector * 4 + lane) * word, zero, vector < count)
+
+    @property
+    def _buffers(self) -> list[Buffer]:
+        return [self.shared.buffer]
+
+
+@dataclass(eq=False)
+class SplitPatch(Patch):
+    """In the place of a chunk of floats, `halves` has its high parts and then its low ones."""
+
+    halves: Shared
+    has_floats: bool
+
+    def write(
+        self, k: Builder, at: tuple[Operand, Operand, Expr], values: Sequence[Expr], where: Expr
+    ) -> None:
+        y, x, channel = at
+        index = self.at_own(y, x, channel // CHUNK * CHUNK) * 2 + channel % CHUNK
+        for lane in range(0, len(values), 2):
+            for part, pair in enumerate(_split(k, *values[lane : lane + 2])):
+                k.store(self.halves.buffer, index + part * CHUNK + lane, pair, where)
+        if self.has_floats:
+            super().write(k, at, values, where)
+
+    @property
+    def _buffers(self) -> list[Buffer]:
+        return [self.halves.buffer, self.shared.buffer][: 1 + self.has_floats]
+
+
+def _split(k: Builder, first: Expr, second: Expr) -> tuple[Expr, Expr]:
+    high = k.half2(first, second)
+    if high.is_constant:
+        return high, high
+    lows = ((x - rounded) * LOW_SCALE for x, rounded in zip((first, second), halves_of(high), strict=True))
+    return high, k.half2(*lows)
 
 
 def new_patch(
-    k: Builder, shape: Shape, part: Part, corner: Corner, window: Window, width: int, run: int
+    k: Builder, layer: Layer, part: Part, corner: Corner, width: int = 1, run: int = 1, is_held: bool = False
 ) -> Patch:
-    """For a reader with this window, which takes rows of `width` results, `run` rows apart."""
-    least = part.across.padded * part.pitch
+    """For a layer that takes rows of `width` results, `run` rows apart. Epilogues may read it too."""
+    shape, stride, arithmetic = layer.image.shape, layer.window.stride, layer.arithmetic
+    # In vectors of 16 bytes. A warp reads one of each of 8 pixels at a time, or for multiply-adds two of 4.
+    pitch, together = (part.chunks | 1, 8) if arithmetic is Arithmetic.FP16 else (2 * part.chunks + 1, 8)
+    if layer.is_depthwise and arithmetic is Arithmetic.FLOATS:
+        pitch, together = 2 * (part.chunks | 1) if stride[1] % 2 else pitch, 4
 
     def conflicts(row_pitch: int) -> int:
-        steps = run * window.stride[0] * row_pitch, window.stride[1] * part.pitch
-        banks = [sum(map(operator.mul, divmod(pixel, width), steps)) % 8 for pixel in range(32)]
-        return sum(max(Counter(banks[first : first + 8]).values()) for first in range(0, 32, 8))
+        steps = run * stride[0] * row_pitch, stride[1] * pitch
+        starts = [sum(map(operator.mul, divmod(pixel, width), steps)) for pixel in range(32)]
+        banks = [(start + i) % 8 for start in starts for i in range(8 // together)]
+        return sum(max(Counter(banks[first : first + 8]).values()) for first in range(0, len(banks), 8))
 
+    least, vector = part.across.padded * pitch, 16 // layer.dtype.itemsize
     row_pitch = min(range(least, least + 8), key=conflicts)
-    return Patch(shape, k.shared(np.float16, part.down.padded * row_pitch * CHUNK), part, corner, row_pitch)
+    size, rest = part.down.padded * row_pitch * vector, (part, corner, (row_pitch * vector, pitch * vector))
+    if not arithmetic.splits:
+        return Patch(shape, k.shared(layer.dtype, size), *rest)
+    has_floats = is_held or not layer.is_bounded
+    floats = k.shared(np.float32, size if has_floats else vector)
+    return SplitPatch(shape, floats, *rest, k.shared(np.float16, 2 * size), has_floats)
 
 
 class Copy:
     """Fills a patch from an image. The threads take a box at a time, so that most addresses are constants."""
 
-    def __init__(self, k: Builder, image: View, patch: Patch, box: tuple[int, int, int]) -> None:
+    def __init__(self, k: Builder, image: View, patch: Patch, box: tuple[int, int, int], lanes: int) -> None:
         self._k, self._patch = k, patch
         corner, (down, across, chunks) = patch.corner, patch.part
-        sizes, takes_part = (down.pixels, across.pixels, chunks), k.thread < math.prod(box)
+        sizes, takes_part = (down.pixels, across.pixels, chunks * CHUNK // lanes), k.thread < math.prod(box)
         own = k.unravel(k.min(k.thread, math.prod(box) - 1), box)
-        self._chunks = []
+        self._vectors = []
         for start in product(*(range(0, size, step) for size, step in zip(sizes, box, strict=True))):
-            y, x, chunk = map(operator.add, own, start)
-            wanted = takes_part & (y < sizes[0]) & (x < sizes[1]) & (chunk < chunks)
+            y, x, vector = map(operator.add, own, start)
+            wanted = takes_part & (y < sizes[0]) & (x < sizes[1]) & (vector < sizes[2])
             at = corner.image, corner.y + y, corner.x + x
             inside = (
                 wanted & (at[1] >= 0) & (at[1] < image.shape[1]) & (at[2] >= 0) & (at[2] < image.shape[2])
             )
-            channels = (corner.channel + chunk * CHUNK + lane for lane in range(CHUNK))
+            channels = (corner.channel + vector * lanes + lane for lane in range(lanes))
             values = [image.at(k, image.shape, (*at, c), inside & (c < image.shape[3])) for c in channels]
-            pairs = [k.half2(*values[lane : lane + 2]) for lane in range(0, CHUNK, 2)]
-            self._chunks.append((patch.at_own(y, x, chunk * CHUNK), pairs, wanted))
-        self.needs = [pair for _, pairs, _ in self._chunks for pair in pairs]
+            self._vectors.append(((y, x, vector * lanes), values, wanted))
+        self.needs = [x for _, values, _ in self._vectors for x in patch.registers(k, values)]
 
     def run(self) -> None:
         """Through registers, since asynchronous copies into padded rows take up to a quarter longer."""
-        for index, pairs, wanted in self._chunks:
-            for lane, pair in enumerate(pairs):
-                self._k.store(self._patch.shared.buffer, index + 2 * lane, pair, wanted)
+        for at, values, wanted in self._vectors:
+            self._patch.write(self._k, at, values, wanted)
         self._k.barrier()

@@ -8,7 +8,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.patches import Patch
@@ -16,11 +16,16 @@ from litefuse.kernels.fused.chain.results import Results
 from litefuse.kernels.fused.chain.shares import CHUNK, Share
 from litefuse.kernels.fused.chain.weights import DenseWeights, Diagonals, tap_order
 from litefuse.kernels.teams import pairwise
-from litefuse.lang import Builder, Expr
+from litefuse.lang import Builder, Expr, Shared
 from litefuse.lang.ir import WARP
 
 IN_FLIGHT = 4
 """MMAs that don't wait for each other. A warp with fewer fragments keeps several sums for each."""
+
+
+Fragment: TypeAlias = tuple[int, int, int]
+"""Its row, its place in its run, and its column."""
+Sums: TypeAlias = dict[Fragment, list[Expr]]
 
 
 class Step(NamedTuple):
@@ -32,7 +37,20 @@ class Step(NamedTuple):
     """The fragment's place in its run and its column, which of the chunks it takes, and their weights."""
 
 
+class Depth(NamedTuple):
+    """A chunk of a dense layer's depth."""
+
+    offset: int
+    """In the patch, from the first of a pixel's window."""
+    tap: int
+    chunk: Expr
+    """Of the image."""
+
+
 class Products(ABC):
+    _lines = 16
+    """The pixels of a fragment."""
+
     def __init__(self, k: Builder, layer: Layer, share: Share, patch: Patch, results: Results) -> None:
         self._k, self._layer, self._share, self._patch, self.results = k, layer, share, patch, results
         self._takes_part = k.thread < WARP * share.warps
@@ -43,13 +61,12 @@ class Products(ABC):
         if layer.is_depthwise:  # a last warp with chunks to spare starts early, to stay within the patch
             self._first_column = k.min(own, patch.part.chunks - share.columns)
         self._joined = joined = 1 if layer.is_depthwise else math.gcd(share.columns, results.most_joined)
-        self._steps = list(self._plan())
 
         (height, *_), (width, *_), _ = results.part
         strips = height // share.run * width
 
         def place(row: int, line: Expr) -> tuple[Expr, Expr, Expr]:
-            strip = (row * share.down + down) * 16 + line
+            strip = (row * share.down + down) * self._lines + line
             y, x = divmod(k.min(strip, strips - 1), width)
             return y * share.run, x, strip < strips
 
@@ -57,12 +74,14 @@ class Products(ABC):
             y, x = layer.window.source(results.corner.y + y, results.corner.x + x, 0, 0)
             return patch.at_own(y - patch.corner.y, x - patch.corner.x, self._first_chunk() * CHUNK)
 
-        self._windows = [window_of(*place(row, k.thread % 16)) for row in range(share.rows)]
+        line = k.thread % 16 if self._lines == 16 else self._line
+        self._windows = [window_of(*place(row, line)) for row in range(share.rows)]
         blocks = [self._first_column + column for column in range(0, share.columns, joined)]
         channels = [block * CHUNK + quarter * (2 * joined) for block in blocks]
-        self._starts = [results.start(first + i) for first in channels for i in range(2 * joined)]
+        self._channels = [first + i for first in channels for i in range(2 * joined)]
+        self._starts = list(map(results.start, self._channels))
         self._writers = {}
-        for row, lower in product(range(share.rows), range(2)):
+        for row, lower in product(range(share.rows), range(self._lines // 8)):
             y, x, exists = place(row, lower * 8 + self._line)
             for step, block in product(range(share.run), range(len(blocks))):
                 wanted = exists & self._is_own(channels[block])
@@ -71,24 +90,29 @@ class Products(ABC):
                         y + step, x, channels[block], 2 * joined, wanted, self._depth_share
                     )
                     self._writers[row, step, lower, block] = write
-        self.weights = [x for step in self._steps for *_, b in step.products for x in b] + self._starts
+        self.weights = self._load() + self._starts
 
     def _is_own(self, channel: Expr) -> Expr:
         return (channel // CHUNK >= self._first_own) & (channel < self.results.part.chunks * CHUNK)
 
-    @abstractmethod
     def _first_chunk(self) -> Expr:
         """Of the patch, for this warp."""
+        if self._layer.is_depthwise:
+            return self._first_column
+        return self._depth_share * (self._patch.part.chunks // self._share.split)
 
     @abstractmethod
-    def _plan(self) -> Iterator[Step]: ...
+    def _load(self) -> list[Expr]:
+        """The thread's weights."""
+
+    @abstractmethod
+    def _sums(self, rows: range) -> Sums: ...
 
     def _offset(self, y: int, x: int, chunk: int) -> int:
-        return (y * self._patch.row_pitch + x * self._patch.part.pitch + chunk) * CHUNK
+        return self._patch.offset(y, x) + chunk * CHUNK
 
-    def _address(self, row: int, step: Step) -> Expr:
-        first, last = step.offsets[0], step.offsets[-1]
-        return self._windows[row] + self._k.thread % WARP // 16 * (last - first) + first
+    def _fragments(self, rows: range) -> list[Fragment]:
+        return list(product(rows, range(self._share.run), range(self._share.columns)))
 
     def run(self) -> None:
         share = self._share
@@ -99,59 +123,80 @@ class Products(ABC):
         self.results.finish()
 
     def _run_rows(self, rows: range) -> None:
-        k, share = self._k, self._share
-        fragments = list(product(rows, range(share.run), range(share.columns)))
-        each = sum(len(step.products) for step in self._steps) // (share.run * share.columns)
-        ways = max(1, min(IN_FLIGHT // len(fragments), each // 3))
-        sums = {
-            fragment: [
-                [k.variable(0.0 if way else self._starts[2 * fragment[2] + i % 2]) for i in range(4)]
-                for way in range(ways)
-            ]
-            for fragment in fragments
-        }
-        for step, row in product(self._steps, rows):
-            a = k.load_matrices(self._patch.shared, self._address(row, step), count=2 * len(step.offsets))
-            for place, column, taken, b in step.products:
-                own = sums[row, place, column]
-                k.mma(own[0], a[taken], b)
-                own.append(own.pop(0))
-        totals = {
-            fragment: [pairwise(operator.add, [way[i].get() for way in own]) for i in range(4)]
-            for fragment, own in sums.items()
-        }
+        totals = self._sums(rows)
         for (row, place, lower, block), write in self._writers.items():
             if row in rows:
                 columns = range(block * self._joined, (block + 1) * self._joined)
                 write([totals[row, place, j][2 * lower + odd] for j in columns for odd in range(2)])
 
 
-class Dense(Products):
-    def _first_chunk(self) -> Expr:
-        return self._depth_share * (self._patch.part.chunks // self._share.split)
+class TensorProducts(Products):
+    """On pairs of fp16 values."""
 
-    def _plan(self) -> Iterator[Step]:
-        window, weights, joined = self._layer.window, DenseWeights(self._k, self._layer), self._joined
-        # The columns are dealt out so that a thread's sums in `joined` fragments are neighbours.
+    @abstractmethod
+    def _plan(self) -> Iterator[Step]: ...
+
+    def _load(self) -> list[Expr]:
+        self._steps = list(self._plan())
+        return [x for step in self._steps for *_, b in step.products for x in b]
+
+    def _sums(self, rows: range) -> Sums:
+        return self._multiply(self._patch.shared, self._windows, self._fragments(rows), self._starts)
+
+    def _multiply(
+        self, shared: Shared, windows: Sequence[Expr], fragments: Sequence[Fragment], starts: Sequence[Expr]
+    ) -> Sums:
+        k, rows = self._k, dict.fromkeys(row for row, *_ in fragments)
+        each = sum(len(step.products) for step in self._steps) * len(rows) // len(fragments)
+        ways = max(1, min(IN_FLIGHT // len(fragments), each // 3))
+        sums = {
+            fragment: [
+                [k.variable(0.0 if way else starts[2 * fragment[2] + i % 2]) for i in range(4)]
+                for way in range(ways)
+            ]
+            for fragment in fragments
+        }
+        for step, row in product(self._steps, rows):
+            first, last = step.offsets[0], step.offsets[-1]
+            address = windows[row] + k.thread % WARP // 16 * (last - first) + first
+            a = k.load_matrices(shared, address, count=2 * len(step.offsets))
+            for place, column, taken, b in step.products:
+                own = sums[row, place, column]
+                k.mma(own[0], a[taken], b)
+                own.append(own.pop(0))
+        return {
+            fragment: [pairwise(operator.add, [way[i].get() for way in own]) for i in range(4)]
+            for fragment, own in sums.items()
+        }
+
+
+class Dense(TensorProducts):
+    def _columns(self) -> list[Expr]:
+        """They are dealt out so that a thread's sums in `joined` fragments are neighbours."""
+        joined = self._joined
         own = self._line // 2 * (2 * joined) + self._line % 2
         first = self.results.corner.channel + self._first_column * CHUNK + own
-        columns = [
-            first + j // joined * (joined * CHUNK) + j % joined * 2 for j in range(self._share.columns)
+        return [first + j // joined * (joined * CHUNK) + j % joined * 2 for j in range(self._share.columns)]
+
+    def _depths(self, together: int) -> Iterator[list[Depth]]:
+        """The warp's chunks of depth, so many at a time."""
+        window, start = self._layer.window, self._patch.corner.channel // CHUNK + self._first_chunk()
+        chunks, (down, across) = range(self._patch.part.chunks // self._share.split), window.dilation
+        depths = [
+            Depth(self._offset(y * down, x * across, chunk), tap, start + chunk)
+            for (tap, (y, x)), chunk in product(enumerate(product(*map(range, window.size))), chunks)
         ]
-        depths = list(product(range(window.taps), range(self._patch.part.chunks // self._share.split)))
-        start = self._patch.corner.channel // CHUNK + self._first_chunk()
-        for pair in (depths[i : i + 2] for i in range(0, len(depths), 2)):
-            taps = ((*divmod(tap, window.size[1]), chunk) for tap, chunk in pair)
-            offsets = [self._offset(y * window.dilation[0], x * window.dilation[1], n) for y, x, n in taps]
-            registers = ([weights.register(x, tap, start + chunk) for tap, chunk in pair] for x in columns)
-            yield Step(offsets, [(0, j, slice(None), b) for j, b in enumerate(registers)])
+        return (depths[i : i + together] for i in range(0, len(depths), together))
+
+    def _plan(self) -> Iterator[Step]:
+        weights, columns = DenseWeights(self._k, self._layer), self._columns()
+        for pair in self._depths(2):
+            registers = ([weights.register(column, x.tap, x.chunk) for x in pair] for column in columns)
+            yield Step([x.offset for x in pair], [(0, j, slice(None), b) for j, b in enumerate(registers)])
 
 
-class Depthwise(Products):
+class Depthwise(TensorProducts):
     """An infinity meets the diagonals' zeros, and so makes NaN of its whole chunk."""
-
-    def _first_chunk(self) -> Expr:
-        return self._first_column
 
     def _plan(self) -> Iterator[Step]:
         window, share, diagonals = self._layer.window, self._share, Diagonals(self._k, self._layer)

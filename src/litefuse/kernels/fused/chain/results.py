@@ -76,12 +76,12 @@ class ToPatch(Results):
 
     def writer(self, y: Expr, x: Expr, channel: Expr, count: int, wanted: Expr, share: Expr) -> Writer:
         k, slots = self._k, self._slots(y, x, channel, count, self._k.pool.true)
-        index, first = self._patch.at_own(y, x, channel), self.corner.channel + channel
+        first = self.corner.channel + channel
 
         def write(sums: Sequence[Expr]) -> None:
-            for lane, value in enumerate(map(self._inner.through, slots, sums)):
-                exists = first + lane < self.task.shape[3]
-                k.store(self._patch.shared.buffer, index + lane, k.select(exists, value, 0.0), wanted)
+            results = enumerate(map(self._inner.through, slots, sums))
+            values = [k.select(first + lane < self.task.shape[3], value, 0.0) for lane, value in results]
+            self._patch.write(k, (y, x, channel), values, wanted)
 
         return write
 

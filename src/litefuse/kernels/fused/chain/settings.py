@@ -75,7 +75,7 @@ def _starts(chain: Chain, capabilities: Capabilities) -> Iterator[Setting]:
         for slices in {min(room, 8), min(room, 16) if hidden > 48 else 1}:
             yield _shared_out(
                 chain,
-                Setting(*tile, 1, 1, 6),
+                Setting(*tile, 1, 1, 6 if chain.element_bytes == 2 else 8),
                 slices,
                 slices if slices > 8 and chain.ends_dense else room,
                 capabilities,

@@ -1,6 +1,7 @@
 """How a group's warps share out one layer, and what that costs.
 
-A *chunk* is 8 channels, which are 16 bytes of a pixel. A fragment is a chunk of 16 pixels.
+A *chunk* is 8 channels, which in fp16 are 16 bytes of a pixel. A fragment is a chunk of 16 pixels, or for
+multiply-adds of 8.
 """
 
 import functools
@@ -8,12 +9,20 @@ from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div, even_share
 from litefuse.ir.ops.window import Window
+from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 
 CHUNK = 8
 AT_ONCE = 8
 """The fragments whose sums a warp holds at a time, unless one row of them is longer."""
 MOST_WEIGHTS = 150
 """Registers of one thread."""
+INSTRUCTIONS = {
+    Arithmetic.FP16: (1, 1, 0),
+    Arithmetic.SHORT: (2, 2, 4),
+    Arithmetic.SPLIT: (2, 3, 8),
+    Arithmetic.FLOATS: (26, 10, 4),
+}
+"""Of a dense layer: for 16 depths of a row of fragments, for those of one fragment, and for its sums."""
 
 
 class Share(NamedTuple):
@@ -70,33 +79,54 @@ def _grids(rows: int, columns: int, warps: int) -> list[tuple[int, int, int, int
 
 @functools.lru_cache(1 << 14)
 def dense_share(
-    pixels: int, columns: int, depth: int, taps: int, stride: int, warps: int, ending: float, splits: int
+    pixels: int,
+    columns: int,
+    depth: int,
+    taps: int,
+    stride: int,
+    warps: int,
+    ending: float,
+    splits: int,
+    arithmetic: Arithmetic,
 ) -> tuple[Share, Cost]:
     """Columns and depth are in chunks. `ending` are the instructions that follow a fragment's sums.
 
     `splits` is 0 if the depth may not be split, and else how many groups share it already.
     """
     options = []
+    width_of_input, registers = 1 + (arithmetic > Arithmetic.FP16), 1 + (arithmetic > Arithmetic.SHORT)
+    per_row, per_fragment, adding = INSTRUCTIONS[arithmetic]
     for split in [n for n in range(1, min(warps, 8) + 1) if depth % n == 0] if splits else [1]:
         chunks = taps * depth // split
         steps = ceil_div(chunks, 2)
         for down, across, rows, width in _grids(ceil_div(pixels, 16), columns, warps // split):
             share, is_posted = Share(down, across, split, rows, width), split * splits > 1
             active = share.warps
-            instructions = rows * (4 + steps + width * (steps + (5 if is_posted else ending)))
+            instructions = rows * (
+                4 + steps * per_row + width * (steps * per_fragment + adding + (5 if is_posted else ending))
+            )
+            instructions += 8 * steps * width * (arithmetic is Arithmetic.FLOATS)
             instructions += 6 * min(steps, 4) / (rows * width)  # each MMA waits for the one before
             issued = active * instructions
-            passes: float = active * rows * (2 * chunks * (2 - stride % 2) + width * (4 if is_posted else 2))
+            passes: float = (
+                active
+                * rows
+                * (
+                    2 * chunks * width_of_input * (2 - stride % 2)
+                    + width * (4 if is_posted else 2 * width_of_input)
+                )
+            )
             if is_posted:
                 turns = ceil_div(pixels * columns * 4, 32 * warps * splits)
                 more = 25 + turns * (3 * split * splits + ending / 2)
                 instructions, issued = instructions + more, issued + warps * more
                 passes += pixels * columns * split * (1 if splits > 1 else 0.25)
-            weights = width * (chunks + 4)
-            mmas = active * rows * width * chunks / 2
-            options.append(
-                (share, Cost(instructions, issued, passes, mmas, weights, 128 * columns * depth * taps))
+            weights = width * (registers * chunks + 4 + 2 * (arithmetic is Arithmetic.SPLIT))
+            mmas, fetched = (
+                active * rows * width * chunks / 2 * arithmetic.mmas,
+                128 * registers * columns * depth * taps,
             )
+            options.append((share, Cost(instructions, issued, passes, mmas, weights, fetched)))
     return min(options, key=lambda option: option[1].cycles)
 
 
@@ -116,5 +146,22 @@ def depthwise_share(
             passes = active * rows * own * 2 * (lines * wide * (2 - window.stride[1] % 2) + run)
             mmas, weights = active * rows * own * run * taps / 2, own * (taps + 4)
             cost = Cost(instructions, active * instructions, passes, mmas, weights, 32 * columns * (taps + 4))
+            options.append((Share(down, across, 1, rows, own, run), cost))
+    return min(options, key=lambda option: option[1].cycles)
+
+
+@functools.lru_cache(1 << 14)
+def float_depthwise_share(
+    height: int, width: int, columns: int, window: Window, warps: int, ending: float
+) -> tuple[Share, Cost]:
+    options = []
+    (tall, wide), taps = window.size, window.taps
+    for run in (n for n in range(1, min(height, AT_ONCE) + 1) if height % n == 0):
+        lines = len({i * window.stride[0] + j * window.dilation[0] for i in range(run) for j in range(tall)})
+        for down, across, rows, own in _grids(ceil_div(height // run * width, 8), columns, warps):
+            active, weights = down * across, own * (2 * taps + 4)
+            instructions = rows * (4 + own * (lines * wide + run * (2 * taps + ending / 2)))
+            passes = active * rows * own * 2 * (lines * wide + run)
+            cost = Cost(instructions, active * instructions, passes, 0, weights, 32 * columns * (taps + 1))
             options.append((Share(down, across, 1, rows, own, run), cost))
     return min(options, key=lambda option: option[1].cycles)

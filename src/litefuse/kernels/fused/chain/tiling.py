@@ -9,15 +9,24 @@ from litefuse._support.numeric import Shape, ceil_div, power_of_two_from, round_
 from litefuse.ir.ops.window import Window
 from litefuse.ir.sizes import hint
 from litefuse.kernels.candidate import Task
+from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.geometry import Reach, Run, runs_of
 from litefuse.kernels.fused.chain.layers import Gate, Layer, gate_of, layers_of
-from litefuse.kernels.fused.chain.shares import CHUNK, Cost, Share, dense_share, depthwise_share
+from litefuse.kernels.fused.chain.shares import (
+    CHUNK,
+    Cost,
+    Share,
+    dense_share,
+    depthwise_share,
+    float_depthwise_share,
+)
 from litefuse.kernels.views import Memory, View
 from litefuse.lang.ir import WARP
 
 INSTRUCTIONS = {"relu": 0, "relu6": 0.5, "add": 1, "mul": 1, "prelu": 3, "hard_swish": 5}
 """For one element of an epilogue. Any other operator counts as a logistic."""
 LOGISTIC = 7
+SPLITTING = 4.5
 FEW_PIXELS = 64
 """A larger separable block has tiles enough, and a cluster's exchange costs it more than filtering again."""
 LANES = 4
@@ -29,6 +38,9 @@ class Stage(NamedTuple):
     is_depthwise: bool
     ending: float
     """The instructions that take a fragment's sums to memory."""
+    arithmetic: Arithmetic
+    patch_bytes: int
+    """For an element of its image."""
 
 
 class GateSizes(NamedTuple):
@@ -37,6 +49,7 @@ class GateSizes(NamedTuple):
     hidden: int
     """In chunks."""
     endings: tuple[float, float]
+    arithmetics: tuple[Arithmetic, Arithmetic]
 
 
 class Chain(NamedTuple):
@@ -52,8 +65,14 @@ class Chain(NamedTuple):
     """Those of them whose channels groups may share out."""
     may_slice: bool
     load_cost: float
-    """Instructions for a chunk of the first image."""
+    """Instructions for a vector of the first image."""
     gate: GateSizes | None
+    lanes: int
+    """The channels of such a vector."""
+
+    @property
+    def element_bytes(self) -> int:
+        return 2 if self.stages[0].arithmetic is Arithmetic.FP16 else 4
 
     @property
     def ends_dense(self) -> bool:
@@ -78,9 +97,18 @@ def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
     while first and layers[first - 1].is_depthwise:
         first -= 1
     image, is_separable = layers[0].image, [x.is_depthwise for x in layers] == [True, False]
-    is_copied = isinstance(image, Memory) and image.dtype.itemsize == 2 and image.shape[3] % CHUNK == 0
+    lanes = 16 // layers[0].dtype.itemsize if image.shape[3] > 4 else CHUNK
+    is_copied = isinstance(image, Memory) and image.dtype == layers[0].dtype and image.shape[3] % lanes == 0
+    arithmetics, held = [x.arithmetic for x in layers], {n for layer in layers for n in layer.held}
+    splitting = [SPLITTING * x.splits for x in arithmetics] + [0]
+    stages = []
+    for n, (x, arithmetic) in enumerate(zip(layers, arithmetics, strict=True)):
+        copies = 1 + (arithmetic.splits and (n in held or not x.is_bounded))
+        ending = _ending(x) + 4 * splitting[n + 1]
+        stages.append(Stage(x.window, x.is_depthwise, ending, arithmetic, copies * x.dtype.itemsize))
+    loading = 1 if is_copied else 8 + max(1, image.cost) * 3 * lanes / math.gcd(image.shape[3], 4)
     return Chain(
-        tuple(Stage(x.window, x.is_depthwise, _ending(x)) for x in layers),
+        tuple(stages),
         tuple(map(hint, layers[-1].task.shape)),
         tuple(tuple(_reach(x, axis) for x in layers) for axis in range(2)),
         tuple(ceil_div(n, CHUNK) for n in (layers[0].depth, *(x.channels for x in layers))),
@@ -88,11 +116,15 @@ def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
         not any(n and first <= n <= last for layer in layers for n in layer.held)
         and not (gate and first == 0 and layers[-1].is_depthwise)
         and not (is_separable and math.prod(layers[-1].task.shape[1:3]) > FEW_PIXELS),
-        1 if is_copied else 8 + max(1, image.cost) * 3 * CHUNK / math.gcd(image.shape[3], 4),
+        loading + 4 * splitting[0],
         gate
         and GateSizes(
-            gate.pixels, ceil_div(gate.squeeze.channels, CHUNK), (_ending(gate.squeeze), _ending(gate.excite))
+            gate.pixels,
+            ceil_div(gate.squeeze.channels, CHUNK),
+            (_ending(gate.squeeze), _ending(gate.excite)),
+            (gate.squeeze.arithmetic, gate.excite.arithmetic),
         ),
+        lanes,
     )
 
 
@@ -121,11 +153,6 @@ class Part(NamedTuple):
     def pixels(self) -> int:
         return self.down.pixels * self.across.pixels
 
-    @property
-    def pitch(self) -> int:
-        """From pixel to pixel in shared memory, in chunks. Eight in a row then lie on different banks."""
-        return self.chunks | 1
-
 
 def one_pixel(chunks: int) -> Part:
     return Part(Run(1), Run(1), chunks)
@@ -152,8 +179,10 @@ class Tiling:
 
     def _gate(self, gate: GateSizes) -> list[Cost]:
         own, self.gate_slices = self.images[0].chunks, self.slices if 0 in self.chain.sliced else 1
-        squeezing = dense_share(1, gate.hidden, own, 1, 1, self.warps, gate.endings[0], self.gate_slices)
-        exciting = dense_share(1, own, gate.hidden, 1, 1, self.warps, gate.endings[1], 0)
+        squeezing = dense_share(
+            1, gate.hidden, own, 1, 1, self.warps, gate.endings[0], self.gate_slices, gate.arithmetics[0]
+        )
+        exciting = dense_share(1, own, gate.hidden, 1, 1, self.warps, gate.endings[1], 0, gate.arithmetics[1])
         self.gate_shares = squeezing[0], exciting[0]
         vectors, threads = own * CHUNK // LANES, WARP * self.warps
         self.gate_team = min(
@@ -168,31 +197,37 @@ class Tiling:
         return [summing, squeezing[1], exciting[1]]
 
     def _share(self, number: int) -> tuple[Share, Cost]:
-        (window, is_depthwise, ending), (image, result) = self.chain.stages[number], self.images[number:][:2]
+        window, is_depthwise, ending, arithmetic, _ = self.chain.stages[number]
+        image, result = self.images[number : number + 2]
         if is_depthwise:
             sizes = result.down.pixels, result.across.pixels, result.chunks
-            return depthwise_share(*sizes, window, self.warps, ending)
+            share = depthwise_share if arithmetic is Arithmetic.FP16 else float_depthwise_share
+            return share(*sizes, window, self.warps, ending)
         splits = self.slices if result is self.images[-1] else 0
         sizes = result.pixels, result.chunks, image.chunks
-        return dense_share(*sizes, window.taps, window.stride[1], self.warps, ending, splits)
+        return dense_share(*sizes, window.taps, window.stride[1], self.warps, ending, splits, arithmetic)
+
+    @property
+    def _copied(self) -> tuple[int, int, int]:
+        """The rows, columns and vectors of the first image."""
+        down, across, chunks = self.images[0]
+        return down.pixels, across.pixels, chunks * CHUNK // self.chain.lanes
 
     @functools.cached_property
     def copiers(self) -> tuple[int, int, int]:
-        """The rows, columns and chunks of the first image that the threads take in one turn."""
+        """Those that the threads take in one turn."""
         left, box = WARP * self.warps, []
-        first = self.images[0]
-        for size in (first.chunks, first.across.pixels, first.down.pixels):
+        for size in reversed(self._copied):
             box.append(ceil_div(size, ceil_div(size, left)))
             left //= box[-1]
         return box[2], box[1], box[0]
 
     def _loading(self) -> Cost:
         first = self.images[0]
-        self.turns = turns = math.prod(
-            map(ceil_div, (first.down.pixels, first.across.pixels, first.chunks), self.copiers)
-        )
+        self.turns = turns = math.prod(map(ceil_div, self._copied, self.copiers))
         instructions = turns * (3 + self.chain.load_cost)
-        return Cost(instructions, self.warps * instructions, first.pixels * first.chunks / 8, 0, 0, 0)
+        passes = first.pixels * first.chunks * self.chain.stages[0].patch_bytes / 16
+        return Cost(instructions, self.warps * instructions, passes)
 
     @property
     def groups(self) -> int:
@@ -219,10 +254,16 @@ class Tiling:
 
     @functools.cached_property
     def shared_bytes(self) -> int:
-        patches = (16 * x.down.padded * (x.across.padded * x.pitch + 7) for x in self.images[:-1])
+        patches = (
+            CHUNK * stage.patch_bytes * x.down.padded * (x.across.padded * (x.chunks | 1) + 7)
+            if stage.patch_bytes == 2
+            else CHUNK * stage.patch_bytes * x.down.padded * (x.across.padded * (x.chunks + 1) + 4)
+            for x, stage in zip(self.images, self.chain.stages, strict=False)
+        )
         gate = self.chain.gate
         gating = (
             3072
+            + 48 * (self.chain.element_bytes - 2) * (self.images[0].chunks + gate.hidden)
             + 32 * (self.images[0].chunks + gate.hidden * (1 + self.gate_slices * self.gate_shares[0].split))
             if gate
             else 0
@@ -231,10 +272,20 @@ class Tiling:
 
     @functools.cached_property
     def registers(self) -> float:
-        sums = max(4 * x.rows_at_once * x.columns * x.run for x in self.shares)
+        each = (
+            2 if x.is_depthwise and x.arithmetic is Arithmetic.FLOATS else 8 if x.arithmetic.splits else 4
+            for x in self.chain.stages
+        )
+        sums = max(n * x.rows_at_once * x.columns * x.run for n, x in zip(each, self.shares, strict=True))
         return self.cost.weights + max(sums, 4 * self.turns) + 8 * len(self.shares)
 
     @property
     def input_bytes(self) -> int:
         first, (down, across) = self.images[0], (x[0].size for x in self.chain.reaches)
-        return 16 * min(first.down.pixels, down) * min(first.across.pixels, across) * first.chunks
+        return (
+            CHUNK
+            * self.chain.element_bytes
+            * min(first.down.pixels, down)
+            * min(first.across.pixels, across)
+            * first.chunks
+        )

@@ -4,56 +4,115 @@ import functools
 
 import numpy as np
 
-from litefuse._support.numeric import Array, Shape, ceil_div, round_up
+from litefuse._support.numeric import Array, DType, Shape, ceil_div, round_up
+from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.shares import CHUNK
+from litefuse.kernels.gemm.halves import TOP_EXPONENT
 from litefuse.kernels.views import Derived, Memory
-from litefuse.lang import Builder, Expr, Space
+from litefuse.lang import Builder, Expr, Operand, Space
+from litefuse.lang.halves import LOW_SCALE
 
-FP16 = np.dtype(np.float16)
+FP16: DType = np.dtype(np.float16)
+FP32: DType = np.dtype(np.float32)
 
 
-def _form(layer: Layer, name: str, shape: Shape, pack: functools.partial[Array]) -> Memory:
+def _form(
+    layer: Layer, name: str, shape: Shape, pack: functools.partial[Array], dtype: DType = FP16
+) -> Memory:
     filters, label = layer.filters, f"{name} {'x'.join(map(str, pack.args[0]))}"
     if label not in filters.forms:
-        filters.forms[label] = Derived(shape, FP16, pack, filters, label=label)
+        filters.forms[label] = Derived(shape, dtype, pack, filters, label=label)
     return filters.forms[label]
 
 
-def _register(k: Builder, memory: Memory, at: tuple[Expr | int, ...], where: Expr) -> Expr:
+def _pair(k: Builder, memory: Memory, at: tuple[Operand, ...], where: Expr) -> list[Expr]:
     buffer = k.parameter(memory, memory.dtype, memory.size, Space.CONSTANT)
     first = k.ravel([k.value(x) for x in (*at, 0)], memory.shape)
-    return k.half2(k.load(buffer, first, where), k.load(buffer, first + 1, where))
+    return [k.load(buffer, first, where), k.load(buffer, first + 1, where)]
 
 
-def _pack_dense(shape: Shape, filters: Array) -> Array:
+def _pack_dense(shape: Shape, filters: Array, dtype: DType = FP16, together: int = 4) -> Array:
+    """By strip of columns, turn of `together` chunks, line, quarter and chunk. Then come two depths."""
     columns, taps, depth = shape
-    padded = np.zeros((round_up(columns, 8), taps, round_up(depth, CHUNK)), FP16)
+    padded = np.zeros((round_up(columns, 8), taps, round_up(depth, CHUNK)), dtype)
     padded[:columns, :, :depth] = filters.reshape(shape)
     lines = padded.reshape(len(padded), -1)
-    lines = np.pad(lines, ((0, 0), (0, -lines.shape[1] % (4 * CHUNK))))
-    pairs = lines.view(np.uint32).reshape(len(lines) // 8, 8, -1, 4, 4, 1)
-    return pairs.transpose(0, 2, 1, 4, 3, 5).copy().view(FP16)
+    lines = np.pad(lines, ((0, 0), (0, -lines.shape[1] % (together * CHUNK))))
+    pairs = lines.view(f"u{2 * dtype.itemsize}").reshape(len(lines) // 8, 8, -1, together, 4, 1)
+    return pairs.transpose(0, 2, 1, 4, 3, 5).copy().view(dtype)
+
+
+def _pack_floats(shape: Shape, filters: Array) -> Array:
+    """`ldmatrix` gives a thread two floats that lie four apart."""
+    padded = np.pad(filters.reshape(shape), ((0, 0), (0, 0), (0, -shape[2] % CHUNK)))
+    return _pack_dense(padded.shape, padded.reshape(-1, 2, 4).transpose(0, 2, 1), FP32, 2)
+
+
+def _scales(shape: Shape, filters: Array) -> Array:
+    rows = filters.reshape(shape[0], -1)
+    exponents = np.frexp(np.maximum(rows.max(1), -rows.min(1)))[1]
+    scales: Array = np.ldexp(np.float32(1), np.maximum(exponents - TOP_EXPONENT, -126))
+    return scales
+
+
+def _pack_split(shape: Shape, filters: Array) -> Array:
+    scaled = filters.reshape(shape[0], -1) / _scales(shape, filters)[:, None]
+    high = scaled.astype(FP16)
+    parts = high, (scaled - high) * np.float32(LOW_SCALE)
+    return np.concatenate([_pack_dense(shape, x, FP16, 2) for x in parts], axis=4)
 
 
 def dense_form(layer: Layer) -> Memory:
-    """A thread's pairs of four chunks of depth are one vector."""
+    """A thread's vector has pairs of four chunks of depth; or of two, as floats or as high and low parts."""
+    name, pack, dtype, together = {
+        Arithmetic.SPLIT: ("split-fragments", _pack_split, FP16, 2),
+        Arithmetic.FLOATS: ("float-fragments", _pack_floats, FP32, 2),
+    }.get(layer.arithmetic, ("fragments", _pack_dense, FP16, 4))
     taps = layer.window.taps
-    shape = ceil_div(layer.channels, 8), ceil_div(taps * ceil_div(layer.depth, CHUNK), 4), 8, 4, 4, 2
-    return _form(
-        layer, "fragments", shape, functools.partial(_pack_dense, (layer.channels, taps, layer.depth))
-    )
+    turns = ceil_div(taps * ceil_div(layer.depth, CHUNK), together)
+    shape = ceil_div(layer.channels, 8), turns, 8, 4, 8 // dtype.itemsize, 2
+    return _form(layer, name, shape, functools.partial(pack, (layer.channels, taps, layer.depth)), dtype)
 
 
 class DenseWeights:
-    def __init__(self, k: Builder, layer: Layer) -> None:
-        self._k, self._chunks, self._memory = k, ceil_div(layer.depth, CHUNK), dense_form(layer)
+    """They are zero beyond the last column or chunk."""
 
-    def register(self, column: Expr, tap: int, chunk: Expr) -> Expr:
-        """Zero beyond the last column or chunk."""
-        (strip, line), (turn, own) = divmod(column, 8), divmod(chunk + tap * self._chunks, 4)
+    def __init__(self, k: Builder, layer: Layer) -> None:
+        self._k, self._layer, self._memory = k, layer, dense_form(layer)
+        self._chunks, self._together = (
+            ceil_div(layer.depth, CHUNK),
+            4 if layer.arithmetic <= Arithmetic.SHORT else 2,
+        )
+
+    def pair(self, column: Expr, tap: Operand, chunk: Expr, is_low: bool = False) -> list[Expr]:
+        """This thread's two depths."""
+        (strip, line), (turn, own) = divmod(column, 8), divmod(chunk + tap * self._chunks, self._together)
         exists = (strip < self._memory.shape[0]) & (chunk < self._chunks)
-        return _register(self._k, self._memory, (strip, turn, line, self._k.thread % 4, own), exists)
+        return _pair(self._k, self._memory, (strip, turn, line, self._k.thread % 4, own + 2 * is_low), exists)
+
+    def register(self, column: Expr, tap: int, chunk: Expr, is_low: bool = False) -> Expr:
+        return self._k.half2(*self.pair(column, tap, chunk, is_low))
+
+    def scale(self, column: Expr) -> Expr:
+        """Of split weights."""
+        shape = (self._layer.channels,)
+        scales = _form(self._layer, "scales", shape, functools.partial(_scales, shape), FP32)
+        return scales.at(self._k, shape, (column,), column < shape[0])
+
+
+def _pack_taps(shape: Shape, filters: Array) -> Array:
+    taps, channels = shape
+    padded = np.pad(filters.reshape(shape).astype(FP32), ((0, taps % 2), (0, -channels % CHUNK)))
+    return padded.reshape(len(padded) // 2, 2, -1, 4, 2).transpose(2, 0, 3, 1, 4).copy()
+
+
+def float_taps(k: Builder, layer: Layer, chunk: Expr) -> list[list[Expr]]:
+    """Of a depthwise filter: for each tap, those of this thread's two channels of the chunk."""
+    taps = layer.window.taps
+    shape = ceil_div(layer.channels, CHUNK), ceil_div(taps, 2), 4, 2, 2
+    memory = _form(layer, "taps", shape, functools.partial(_pack_taps, (taps, layer.channels)), FP32)
+    return [_pair(k, memory, (chunk, n // 2, k.thread % 4, n % 2), chunk < shape[0]) for n in range(taps)]
 
 
 def tap_order(height: int, width: int) -> list[tuple[int, int]]:
@@ -85,4 +144,4 @@ class Diagonals:
         k, (line, quarter) = self._k, divmod(self._k.thread % 32, 4)
         exists = (line // 2).equals(quarter) & (chunk < self._memory.shape[0] // CHUNK)
         at = chunk * CHUNK + line
-        return {tap: _register(k, self._memory, (at, n), exists) for tap, n in self._order.items()}
+        return {tap: k.half2(*_pair(k, self._memory, (at, n), exists)) for tap, n in self._order.items()}

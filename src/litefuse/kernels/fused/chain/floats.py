@@ -1,0 +1,169 @@
+"""A layer's products in fp32."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from litefuse.kernels.fused.chain.arithmetic import Arithmetic
+from litefuse.kernels.fused.chain.layers import Layer
+from litefuse.kernels.fused.chain.patches import Patch, SplitPatch
+from litefuse.kernels.fused.chain.products import Dense, Depthwise, Fragment, Products, Step, Sums
+from litefuse.kernels.fused.chain.results import Results
+from litefuse.kernels.fused.chain.shares import CHUNK, Share
+from litefuse.kernels.fused.chain.weights import DenseWeights, float_taps
+from litefuse.kernels.gemm.operands import TF32_STEPS
+from litefuse.kernels.teams import pairwise
+from litefuse.lang import Builder, Expr, Variable
+from litefuse.lang.halves import LOW_SCALE
+from litefuse.lang.ir import WARP, Floats
+from litefuse.lang.short_floats import are_moderate, are_short
+
+
+def products_for(k: Builder, layer: Layer, share: Share, patch: Patch, results: Results) -> Products:
+    kind: type[Products] = Depthwise if layer.is_depthwise else Dense
+    if layer.arithmetic.splits:
+        kind = SplitDense
+    elif layer.arithmetic is Arithmetic.FLOATS:
+        kind = FloatDepthwise if layer.is_depthwise else FloatDense
+    return kind(k, layer, share, patch, results)
+
+
+class FloatDepthwise(Products):
+    """Multiply-adds. A thread has two channels of a pixel, as in half a fragment of the tensor cores."""
+
+    _lines = 8
+
+    def _load(self) -> list[Expr]:
+        first = self.results.corner.channel // CHUNK + self._first_column
+        self._taps = [float_taps(self._k, self._layer, first + j) for j in range(self._share.columns)]
+        return [x for taps in self._taps for pair in taps for x in pair]
+
+    def _sums(self, rows: range) -> Sums:
+        k, window, buffer = self._k, self._layer.window, self._patch.shared.buffer
+        (down, across), sums = window.dilation, {}
+        for row, place, j in self._fragments(rows):
+            first, own = self._windows[row] + k.thread % 4 * 2, self._starts[2 * j : 2 * j + 2]
+            for (y, x), weights in zip(product(*map(range, window.size)), self._taps[j], strict=True):
+                offset = self._offset(place * window.stride[0] + y * down, x * across, j)
+                own = [own[i] + k.load(buffer, first + (offset + i)) * weights[i] for i in range(2)]
+            sums[row, place, j] = own
+        k.evaluate(x for own in sums.values() for x in own)
+        return sums
+
+
+class FloatDense(Dense):
+    """It takes any inputs and weights, and many more instructions."""
+
+    def _load(self) -> list[Expr]:
+        weights, columns = DenseWeights(self._k, self._layer), self._columns()
+        self._turns = [
+            (
+                depths,
+                [[w for x in depths for w in weights.pair(column, x.tap, x.chunk)] for column in columns],
+            )
+            for depths in self._depths(TF32_STEPS)
+        ]
+        return [x for _, registers in self._turns for b in registers for x in b]
+
+    def _sums(self, rows: range) -> Sums:
+        k, filters = self._k, self._layer.filters
+        known = Floats.SHORT if filters.fact(are_moderate) and filters.fact(are_short) else Floats.ANY
+        sums = {
+            x: [k.variable(self._starts[2 * x[2] + i % 2]) for i in range(4)] for x in self._fragments(rows)
+        }
+        for (depths, registers), row in product(self._turns, rows):
+            first = self._windows[row] + k.thread % WARP // 16 * 4
+            a = [x for depth in depths for x in k.load_matrices(self._patch.shared, first + depth.offset)]
+            for j, b in enumerate(registers):
+                k.mma(sums[row, 0, j], a, b, known)
+        return {fragment: [x.get() for x in own] for fragment, own in sums.items()}
+
+
+class SplitDense(Dense):
+    """The products with a low part have sums of their own, in as many further columns."""
+
+    def _load(self) -> list[Expr]:
+        self._weights, self._has_low = (
+            DenseWeights(self._k, self._layer),
+            self._layer.arithmetic is Arithmetic.SPLIT,
+        )
+        channels = [self.results.corner.channel + x for x in self._channels]
+        self._scales = list(map(self._weights.scale, channels)) if self._has_low else []
+        return super()._load() + self._scales
+
+    def _plan(self) -> Iterator[Step]:
+        columns, whole = self._columns(), slice(None)
+        for pair in self._depths(2):
+            highs, lows = (
+                [[self._weights.register(column, x.tap, x.chunk, is_low) for x in pair] for column in columns]
+                for is_low in (False, self._has_low)
+            )
+            taken = (whole, whole) if len(pair) == 2 else (slice(2), slice(2, 4))
+            of_high = [(0, j, taken[0], b) for j, b in enumerate(highs)]
+            of_high += [(0, j, taken[0], b) for j, b in enumerate(lows, len(columns)) if self._has_low]
+            of_low = [(0, j, taken[1], b) for j, b in enumerate(highs, len(columns))]
+            offsets = [2 * x.offset for x in pair]
+            if len(pair) == 2:
+                yield Step(offsets, of_high)
+                yield Step([x + CHUNK for x in offsets], of_low)
+            else:
+                yield Step([offsets[0], offsets[0] + CHUNK], of_high + of_low)
+
+    def _sums(self, rows: range) -> Sums:
+        k, patch, count, zero = self._k, self._patch, self._share.columns, self._k.value(0.0)
+        assert isinstance(patch, SplitPatch)
+        starts = ([zero] * len(self._starts) if self._has_low else self._starts) + [zero] * len(self._starts)
+        both = list(product(rows, [0], range(2 * count)))
+        parts = self._multiply(patch.halves, [x * 2 for x in self._windows], both, starts)
+        sums = {
+            (row, 0, j): [
+                x + y * (1 / LOW_SCALE)
+                for x, y in zip(parts[row, 0, j], parts[row, 0, j + count], strict=True)
+            ]
+            for row, _, j in self._fragments(rows)
+        }
+        if self._has_low:
+            for (_, _, j), own in sums.items():
+                own[:] = [
+                    x * self._scales[2 * j + i % 2] + self._starts[2 * j + i % 2] for i, x in enumerate(own)
+                ]
+        if self._layer.is_bounded:
+            return sums
+        # An infinity among a pixel's high parts reaches all its columns.
+        is_sound = k.is_finite(pairwise(operator.add, [x for row in rows for x in parts[row, 0, 0][::2]]))
+        variables = {fragment: list(map(k.variable, own)) for fragment, own in sums.items()}
+        with k.when(k.vote(~is_sound)):
+            self._start_again(rows, variables)
+        return {fragment: [x.get() for x in own] for fragment, own in variables.items()}
+
+    def _start_again(self, rows: range, sums: dict[Fragment, list[Variable]]) -> None:
+        """On floats, in a loop."""
+        k, window, patch, columns = self._k, self._layer.window, self._patch, self._columns()
+        for (_, _, j), own in sums.items():
+            for i, variable in enumerate(own):
+                variable.set(self._starts[2 * j + i % 2])
+        chunks, (down, across) = patch.part.chunks // self._share.split, window.dilation
+        for depth in k.range(window.taps * chunks):
+            tap, chunk = divmod(depth, chunks)
+            y, x = divmod(tap, window.size[1])
+            offset = y * patch.offset(down, 0) + x * patch.offset(0, across) + chunk * CHUNK
+            chunk += patch.corner.channel // CHUNK + self._first_chunk()
+            b = [self._floats(column, tap, chunk) for column in columns]
+            for row in rows:
+                a = self._pairs(self._windows[row] + offset)
+                for j, weights in enumerate(b):
+                    k.mma(sums[row, 0, j], a, weights)
+
+    def _floats(self, column: Expr, tap: Expr, chunk: Expr) -> Sequence[Expr]:
+        highs = self._weights.pair(column, tap, chunk)
+        if not self._has_low:
+            return highs
+        lows, scale = self._weights.pair(column, tap, chunk, True), self._weights.scale(column)
+        return [(high + low * (1 / LOW_SCALE)) * scale for high, low in zip(highs, lows, strict=True)]
+
+    def _pairs(self, address: Expr) -> list[Expr]:
+        """An operand whose depths go with those of a pair of fp16 weights."""
+        k = self._k
+        lines = (k.in_thread(address, k.thread // WARP * WARP + self._line + lower) for lower in (0, 8))
+        firsts = [line + k.thread % 4 * 2 for line in lines]
+        return [k.load(self._patch.shared.buffer, first + odd) for odd in range(2) for first in firsts]
