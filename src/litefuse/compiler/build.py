@@ -1,6 +1,6 @@
 """The compiler's steps, in order."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
@@ -34,7 +34,7 @@ from litefuse.kernels.fused.parts import read_by, written_by
 from litefuse.lang import Capabilities, Kernel
 from litefuse.runtime.plan import Launch, Plan
 
-Chooser: TypeAlias = Callable[[Task, list[Candidate]], Candidate]
+Chooser: TypeAlias = Callable[[Task, Sequence[Candidate]], Candidate]
 """Picks one of the candidates that accept a task, which come in order of preference."""
 KernelCallback: TypeAlias = Callable[[Kernel], object]
 """Gets each distinct kernel as soon as it is traced, so that other threads can compile it meanwhile."""

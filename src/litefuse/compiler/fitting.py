@@ -1,6 +1,6 @@
 """Plans anew when a driver, once it has compiled a kernel, allows it fewer threads or turns than it takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -24,7 +24,7 @@ class Fit:
     """What the earlier attempts met with. It is empty for the first."""
 
     def chooser(self, choose: Chooser) -> Chooser:
-        def choose_within_limits(task: Task, accepted: list[Candidate]) -> Candidate:
+        def choose_within_limits(task: Task, accepted: Sequence[Candidate]) -> Candidate:
             chosen = choose(task, accepted)
             if not self.limits or (limit := self.limits.get(repr(chosen))) is None:
                 return chosen

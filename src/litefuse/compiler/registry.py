@@ -22,7 +22,7 @@ from litefuse.kernels.attention.registers import FusedAttention
 from litefuse.kernels.attention.split import SplitAttention
 from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
-from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
+from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task, by_preference, insist
 from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.chain.kernel import ConvolutionChain, FusedChain, GatedChain
 from litefuse.kernels.fused.chain.summed import ChainAndGate, SummedChain
@@ -47,6 +47,7 @@ from litefuse.kernels.packed.layers import GatedMatmul, NormAndGatedMatmul
 from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
 from litefuse.kernels.packed.matvec import Matvec
 from litefuse.kernels.pointwise import AlignedConcat, GeneralConcat, Pointwise
+from litefuse.kernels.ranking import Ranking
 from litefuse.kernels.reduce import TeamReduce
 from litefuse.kernels.resident.attention import ClusterAttention
 from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
@@ -133,7 +134,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
 
 
 class Choices(NamedTuple):
-    accepted: list[Candidate]
+    accepted: Sequence[Candidate]
     """In order of preference: by estimate and then as registered, but those that are no default last."""
     refusals: list[str]
     microseconds: float
@@ -149,17 +150,16 @@ def candidates(task: Task) -> Choices:
 
 
 def _ask_families(task: Task) -> Choices:
-    accepted: list[Candidate] = []
+    favourites: dict[type[Candidate], Candidate] = {}
     refusals = []
     for family in next((FAMILIES[kind] for kind in type(task.op).__mro__ if kind in FAMILIES), []):
         try:
-            proposed = list(family.propose(task))
-            if not proposed:
-                raise Refusal("none of its settings fits the device")
-            accepted += proposed
+            likeliest = family.likeliest(task, 1)
+            insist(bool(likeliest), "none of its settings fits the device")
+            favourites[family] = likeliest[0]
         except Refusal as refusal:
             refusals.append(f"{family.name}: {refusal}")
-    if not accepted:
+    if not favourites:
         raise UnsupportedError(f"no kernel accepts it ({'; '.join(refusals) or 'it has none'})")
-    accepted.sort(key=lambda candidate: (not candidate.is_default(task), candidate.estimate(task)))
-    return Choices(accepted, refusals, accepted[0].estimate(task))
+    first = by_preference(favourites.values(), task)[0]
+    return Choices(Ranking(first, list(favourites), task), refusals, first.estimate(task))

@@ -81,6 +81,11 @@ class Candidate(ABC):
     def propose(cls, task: Task) -> Iterable[Candidate]:
         """The settings that can run the task on its device. Raises Refusal."""
 
+    @classmethod
+    def likeliest(cls, task: Task, count: int) -> list[Candidate]:
+        """The first so many of those, in order of preference. Raises Refusal."""
+        return by_preference(cls.propose(task), task)[:count]
+
     def estimate(self, task: Task) -> float:
         """A guess at its microseconds, to order candidates by. Equal ones keep the registry's order."""
         return 0.0
@@ -108,3 +113,8 @@ class Candidate(ABC):
     @abstractmethod
     def trace(self, task: Task) -> Sequence[Builder]:
         """The kernels to launch, in order."""
+
+
+def by_preference(proposed: Iterable[Candidate], task: Task) -> list[Candidate]:
+    """By estimate and then as they come, but those that are no default last."""
+    return sorted(proposed, key=lambda each: (not each.is_default(task), each.estimate(task)))

@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from litefuse._support import numeric
+from litefuse._support.numeric import Array
 from litefuse.kernels.candidate import Candidate, Task
 
 Number = TypeVar("Number", bound=float)
@@ -102,18 +103,46 @@ class SearchSpace(Candidate):
         return type(self)(*[field[wanted] for field in vars(self).values()])
 
     @classmethod
-    def propose(cls, task: Task) -> Iterable[Candidate]:
+    def _estimated(cls, task: Task) -> _Estimated:
         if cls not in task.notes:
             many = cls.settings(task)
-            fields = [field.tolist() for field in vars(many).values()]
-            times = np.asarray(many.microseconds(task)).tolist() if fields[0] else []
-            task.notes[cls] = dict(zip(map(cls, *fields), times, strict=True))
-        proposed: dict[Candidate, float] = task.notes[cls]
-        return proposed.keys()
+            fields = list(vars(many).values())
+            times = np.asarray(many.microseconds(task) if len(fields[0]) else [])
+            task.notes[cls] = _Estimated(fields, times, {})
+        estimated: _Estimated = task.notes[cls]
+        return estimated
+
+    @classmethod
+    def _made(cls, task: Task, positions: Any) -> list[Candidate]:
+        fields, times, known = cls._estimated(task)
+        settings = map(cls, *(field[positions].tolist() for field in fields))
+        made = dict[Candidate, float](zip(settings, times[positions].tolist(), strict=True))
+        known.update(made)
+        return list(made)
+
+    @classmethod
+    def propose(cls, task: Task) -> Iterable[Candidate]:
+        return cls._made(task, slice(None))
+
+    @classmethod
+    def likeliest(cls, task: Task, count: int) -> list[Candidate]:
+        times = cls._estimated(task).times
+        order = [times.argmin()] if count == 1 <= len(times) else times.argsort(kind="stable")[:count]
+        fastest = cls._made(task, order)
+        if len(fastest) == len(order) and all(each.is_default(task) for each in fastest):
+            return fastest
+        return super().likeliest(task, count)
 
     def estimate(self, task: Task) -> float:
-        known: float | None = task.notes.get(type(self), _NOTHING).get(self)
+        estimated: _Estimated | None = task.notes.get(type(self))
+        known = estimated.known.get(self) if estimated else None
         return self.microseconds(task) if known is None else known
 
 
-_NOTHING: dict[Candidate, float] = {}
+class _Estimated(NamedTuple):
+    """A family's settings for one task."""
+
+    fields: list[Array]
+    times: Array
+    known: dict[Candidate, float]
+    """The times of those that have been made into candidates."""

@@ -1,7 +1,7 @@
 """Runs every family of kernels that a device has on small graphs, and compares with NumPy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -219,7 +219,7 @@ class _Sketch:
 def _convolution_families(capabilities: Capabilities, fp16: bool, of_bytes: bool = False) -> set[str]:
     names: set[str] = set()
 
-    def note_the_families(task: Task, accepted: list[Candidate]) -> Candidate:
+    def note_the_families(task: Task, accepted: Sequence[Candidate]) -> Candidate:
         names.update(each.name for each in accepted)
         return accepted[0]
 
@@ -233,7 +233,7 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
     """One for each precision. The names of the families that they run are added to `used`."""
     families = set() if used is None else used
 
-    def choose_a_new_family(task: Task, accepted: list[Candidate]) -> Candidate:
+    def choose_a_new_family(task: Task, accepted: Sequence[Candidate]) -> Candidate:
         if isinstance(task.op, ConvolutionChain):  # its parts are there for other families
             return Unfused()
         accepted = [each for each in accepted if not isinstance(each, Unfused)] or accepted

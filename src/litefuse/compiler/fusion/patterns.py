@@ -86,7 +86,7 @@ def _tensor_count(task: Task) -> int:
 def _has_kernel(pattern: Task) -> bool:
     for family in FAMILIES[type(pattern.op)]:
         with suppress(Refusal):
-            if family is not Unfused and any(family.propose(pattern)):
+            if family is not Unfused and family.likeliest(pattern, 1):
                 return True
     return False
 

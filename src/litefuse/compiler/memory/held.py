@@ -76,7 +76,7 @@ class HeldWeights:
         self._held |= {" ".join(tag.split()[:2]) for tag in self._held}
         self._held_layers, self._has_spent = set(map(_layer_of, self._held)), bool(self._second_forms)
 
-        def choose_within_room(task: Task, accepted: list[Candidate]) -> Candidate:
+        def choose_within_room(task: Task, accepted: Sequence[Candidate]) -> Candidate:
             chosen = choose(task, accepted)
             if not self.sizes or isinstance(chosen, Unfused):
                 return chosen
@@ -127,7 +127,7 @@ class HeldWeights:
             return isinstance(candidate, Unfused)
         return not self._missing(task, candidate)
 
-    def _in_held_form(self, task: Task, accepted: list[Candidate]) -> Candidate | None:
+    def _in_held_form(self, task: Task, accepted: Sequence[Candidate]) -> Candidate | None:
         """In place of the first, if that needs a family's own form beside any other, or the reverse."""
         chosen = accepted[0]
         if isinstance(chosen, Winograd) or not (missing := self._missing(task, chosen)):

@@ -1,6 +1,6 @@
 """The choices that follow from what tuning has found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from litefuse.backends.interface import KernelDevice
 from litefuse.compiler.tuning.choices import proposed
@@ -32,7 +32,7 @@ class Records:
         self._outdated.discard(problem)
         self._store.put(problem, record)
 
-    def candidate(self, problem: str, accepted: list[Candidate]) -> Candidate | None:
+    def candidate(self, problem: str, accepted: Sequence[Candidate]) -> Candidate | None:
         """The stored choice, if its family still proposes it. If not, the problem is open again."""
         record = self.get(problem)
         found = proposed(record.choice, accepted) if record else None
@@ -44,7 +44,7 @@ class Records:
         record = self.get(problem)
         return record is not None and record.is_final and problem not in self._outdated
 
-    def choose(self, task: Task, accepted: list[Candidate]) -> Candidate:
+    def choose(self, task: Task, accepted: Sequence[Candidate]) -> Candidate:
         """The stored choice, or else the cost model's."""
         problem = problem_of(task)
         found, text = self.candidate(problem, accepted), self._text(problem)

@@ -62,7 +62,7 @@ class DeferredNorm(Candidate):
     def propose(cls, task: Task) -> Iterator[DeferredNorm]:
         insist(task.capabilities.fragments, "the device has no tensor cores with a known layout")
         dense = Deferred.of(task).dense
-        for each in sorted(DirectMma.propose(dense), key=lambda x: x.estimate(dense))[:MATMULS_OFFERED]:
+        for each in DirectMma.likeliest(dense, MATMULS_OFFERED):
             assert isinstance(each, DirectMma)
             if each.work(dense).shared_bytes + BOARD_BYTES <= task.capabilities.shared_bytes:
                 yield cls(each)

@@ -6,7 +6,6 @@ The compiler fuses a prologue by a rule of thumb. This family lets estimates, or
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +17,7 @@ from litefuse.kernels.epilogue import plain_epilogue
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.pointwise import Pointwise
+from litefuse.kernels.ranking import likeliest
 from litefuse.kernels.views import Computed, Memory, Reshaped
 from litefuse.lang import Builder
 
@@ -35,9 +35,9 @@ class UnfusedPrologue(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterator[UnfusedPrologue]:
         first, second = _split(task)
-        prologues, matmuls = _likeliest([Pointwise], first), _likeliest(MATMULS, second)
-        for prologue in prologues[:PROLOGUES_OFFERED]:
-            yield from (cls(prologue, matmul) for matmul in matmuls[:MATMULS_OFFERED])
+        matmuls = likeliest(MATMULS, second, MATMULS_OFFERED)
+        for prologue in likeliest([Pointwise], first, PROLOGUES_OFFERED):
+            yield from (cls(prologue, matmul) for matmul in matmuls)
 
     def is_default(self, task: Task) -> bool:
         return task.inputs[0].cost > CHEAP_LOADS and self.matmul.is_default(_split(task)[1])
@@ -77,11 +77,3 @@ def _split(task: Task) -> tuple[Task, Task]:
         )
     split: tuple[Task, Task] = task.notes[UnfusedPrologue]
     return split
-
-
-def _likeliest(families: Sequence[type[Candidate]], task: Task) -> list[Candidate]:
-    proposed: list[Candidate] = []
-    for family in families:
-        with suppress(Refusal):
-            proposed += family.propose(task)
-    return sorted(proposed, key=lambda each: (not each.is_default(task), each.estimate(task)))

@@ -6,10 +6,8 @@ The last kernel computes such a tile directly from the input.
 
 from __future__ import annotations
 
-import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,11 +17,12 @@ from litefuse._support.numeric import Array, Shape
 from litefuse.ir.ops.linear import Conv
 from litefuse.ir.ops.window import Window
 from litefuse.ir.sizes import hint
-from litefuse.kernels.candidate import Candidate, Refusal, Task, insist
+from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.cost import microseconds
 from litefuse.kernels.epilogue import plain_epilogue
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.kernels.ranking import likeliest
 from litefuse.kernels.views import Derived, Memory, Reshaped
 from litefuse.kernels.winograd.matrices import TAPS, TILE, transform_weights
 from litefuse.kernels.winograd.outliers import CONTRAST, FP16_CONTRAST, channel_terms, has_outlier
@@ -162,10 +161,7 @@ class _Stages:
         as_gemm(self.matmul).b_floats = Floats.MODERATE if known is Floats.SHORT else known
         as_gemm(self.matmul).fits_halves = task.capabilities.float_halves and as_gemm(task).fits_halves
 
-        proposed: list[Candidate] = []
-        for family in MATMULS:
-            with suppress(Refusal):
-                proposed += (each for each in family.propose(self.matmul) if each.is_default(self.matmul))
+        proposed = [x for x in likeliest(MATMULS, self.matmul, MATMULS_OFFERED) if x.is_default(self.matmul)]
         traffic = self._traffic(
             POSITIONS * (self._outputs * self._depth + hint(self._tiles) * (self._outputs + self._depth))
         )
@@ -173,7 +169,7 @@ class _Stages:
         def time(each: Candidate) -> float:
             return math.hypot(each.estimate(self.matmul), traffic)
 
-        self.matmuls = {repr(each): each for each in heapq.nsmallest(MATMULS_OFFERED, proposed, key=time)}
+        self.matmuls = {repr(each): each for each in proposed}
         self.matmul_times = {key: time(each) for key, each in self.matmuls.items()}
         self.input_times = self._transform_times(self._depth, POSITIONS * task.inputs[0].cost, POSITIONS)
         self.output_times = self._transform_times(self._outputs, POSITIONS, TILE**2 * task.outputs[0].cost)
