@@ -50,6 +50,8 @@ INFIX = {
     "eq": "==",
 }
 OVERFLOWING = ("add", "sub", "mul", "neg", "shift_left")
+SIMPLE = ("symbol", "const", "call", "min", "max")
+"""What needs no parentheses."""
 
 
 def float_text(number: np.floating[Any]) -> str:
@@ -69,6 +71,11 @@ def _float_literal(type: Type, digits: str) -> tuple[str, bool]:
     return f"{int(number.view(f'u{number.itemsize}')):#x}u", False
 
 
+@functools.cache
+def _calls_in(definition: str) -> list[str]:
+    return re.findall(r"(\w+)\(", definition)
+
+
 class Renderer(ABC):
     """Prints one kernel."""
 
@@ -82,8 +89,9 @@ class Renderer(ABC):
     def __init__(self, kernel: ir.Kernel) -> None:
         self.kernel = kernel
         self._lines: list[str] = []
-        self._depth = 0
+        self._indent = ""
         self._names: dict[Expr, str] = {}
+        self._leaves: dict[Expr, str] = {}
         self._temporaries = 0
         self._helpers: dict[str, str] = {}
 
@@ -144,14 +152,14 @@ class Renderer(ABC):
     # Writing
 
     def line(self, text: str) -> None:
-        self._lines.append("  " * self._depth + text)
+        self._lines.append(self._indent + text)
 
     @contextmanager
     def braces(self, head: str) -> Iterator[None]:
         self.line(head + " {")
-        self._depth += 1
+        self._indent += "  "
         yield
-        self._depth -= 1
+        self._indent = self._indent[:-2]
         self.line("}")
 
     def temporary(self) -> str:
@@ -160,13 +168,13 @@ class Renderer(ABC):
 
     def define(self, type_name: str, text: str) -> str:
         name = self.temporary()
-        self.line(f"{type_name} {name} = {text};")
+        self._lines.append(f"{self._indent}{type_name} {name} = {text};")
         return name
 
     def helper(self, name: str, definition: str | None = None) -> str:
         """Make sure that a helper, if `name` is one, is defined above the kernel, as are those it calls."""
         if name not in self._helpers and (definition := definition or self.HELPERS.get(name)):
-            for called in re.findall(r"(\w+)\(", self.HELPERS.get(name, "")):
+            for called in _calls_in(self.HELPERS.get(name, "")):
                 if called != name and called in self.HELPERS:
                     self.helper(called)
             self._helpers[name] = definition
@@ -185,90 +193,96 @@ class Renderer(ABC):
         self._names = outer
 
     def _statement(self, statement: ir.Statement) -> None:
-        match statement:
-            case ir.Let(value):
-                self._names[value] = self.define(self.TYPES[value.type], self.text(value))
-            case ir.Load(lanes):
-                self._names.update(zip(lanes, self.load(lanes), strict=True))
-            case ir.Store() if statement.where.is_true:
-                self.store(statement)
-            case ir.Store():
-                with self.braces(f"if ({self.text(statement.where)})"):
-                    self.store(statement)
-            case ir.Assign(name, value, "declare"):
-                self.line(f"{self.TYPES[value.type]} {name} = {self.text(value)};")
-            case ir.Assign(name, value, mode):
-                self.line(f"{name} {'+=' if mode == 'add' else '='} {self.text(value)};")
-            case ir.Loop(counter, count, unroll):
-                self.unroll(unroll)
-                name = counter.value
-                with self.braces(f"for (int {name} = 0; {name} < {self.operand(count)}; ++{name})"):
-                    self.block(statement.body)
-            case ir.When(condition):
-                with self.braces(f"if ({self.text(condition)})"):
-                    self.block(statement.body)
-            case ir.Barrier():
-                self.line(self.BARRIER)
-            case _:
-                self.instruction(statement)
+        # The commonest come first, and without patterns, which take longer to match than these to print.
+        if type(statement) is ir.Let:
+            value = statement.value
+            self._names[value] = self.define(self.TYPES[value.type], self.text(value))
+        elif type(statement) is ir.Assign:
+            name, value, mode = statement.variable, statement.value, statement.mode
+            target = f"{self.TYPES[value.type]} {name}" if mode == "declare" else name
+            self.line(f"{target} {'+=' if mode == 'add' else '='} {self.text(value)};")
+        elif type(statement) is ir.Load:
+            self._names.update(zip(statement.lanes, self.load(statement.lanes), strict=True))
+        elif type(statement) is ir.Store:
+            (self.store if statement.where.is_true else self.conditional_store)(statement)
+        elif type(statement) is ir.Loop:
+            self.unroll(statement.unroll)
+            name = statement.counter.value
+            with self.braces(f"for (int {name} = 0; {name} < {self.operand(statement.count)}; ++{name})"):
+                self.block(statement.body)
+        elif type(statement) is ir.When:
+            with self.braces(f"if ({self.text(statement.condition)})"):
+                self.block(statement.body)
+        elif type(statement) is ir.Barrier:
+            self.line(self.BARRIER)
+        else:
+            self.instruction(statement)
+
+    def conditional_store(self, store: ir.Store) -> None:
+        with self.braces(f"if ({self.text(store.where)})"):
+            self.store(store)
 
     # Expressions
 
-    def is_named(self, value: Expr) -> bool:
-        return value in self._names
-
     def index(self, value: Expr) -> str:
         """An address, from its variable part where that has a name."""
-        base, offset = value.split_offset()
-        if offset and base in self._names:
-            return f"{self._names[base]} {'-' if offset < 0 else '+'} {abs(offset)}"
+        if (offset := value.offset) and (base := self._names.get(value.base)):
+            return f"{base} {'-' if offset < 0 else '+'} {abs(offset)}"
         return self.text(value)
 
     def operand(self, value: Expr) -> str:
         """A value's text, fit to stand beside an operator."""
-        text = self.text(value)
-        is_simple = value in self._names or value.op in ("symbol", "call", "min", "max", "const")
-        return text if is_simple and not text.startswith("-") else f"({text})"
+        if name := self._names.get(value):
+            return name
+        text = self._leaves.get(value) or self.text(value)
+        return text if value.op in SIMPLE and text[0] != "-" else f"({text})"
 
     def text(self, value: Expr) -> str:
-        if value in self._names:
-            return self._names[value]
-        match value.op:
-            case "const":
-                return self.literal(value)
-            case "symbol":
-                return self.symbol(value.value)
-            case "sum":
-                return self._sum(value)
-            case op if op in OVERFLOWING and value.type in UNSIGNED:
-                return self._wrapping(value)
-            case "variable":
-                return str(value.value[0])
+        if text := self._names.get(value) or self._leaves.get(value):
+            return text
+        if value.op == "const":
+            text = self._leaves[value] = self.literal(value)
+        elif value.op == "symbol":
+            text = self._leaves[value] = self.symbol(value.value)
+        elif value.op == "variable":
+            text = str(value.value[0])
+        elif value.op == "sum":
+            text = self._sum(value)
+        else:
+            text = self.operation(value)
+        return text
+
+    def operation(self, value: Expr) -> str:
+        """The text of one that has no name."""
+        if (op := value.op) in OVERFLOWING and value.type in UNSIGNED:
+            return self._wrapping(value)
+        if op in INFIX:
+            left, right = value.args
+            return f"{self.operand(left)} {INFIX[op]} {self.operand(right)}"
+        match op:
             case "div" | "mod":
                 return self._division(value)
+            case "call":
+                return self.call(value.value, value)
+            case "min" | "max":
+                return self.call("f" + op if value.type in FLOATS else op, value)
+            case "and":
+                return " && ".join(map(self.operand, value.args))
             case "cast" if value.args[0].type in FLOATS and value.type not in FLOATS:
                 return self.truncate(value.args[0].type, value.type, self.text(value.args[0]))
+            case "cast":
+                return self.convert(self.TYPES[value.type], self.text(value.args[0]))
             case "bitcast":
                 return self.bitcast(value.type, self.text(value.args[0]))
             case "complex":
                 return self.complex(*map(self.text, value.args))
             case "part":
                 return f"{self.operand(value.args[0])}.{'xy'[value.value]}"
-            case "cast":
-                return self.convert(self.TYPES[value.type], self.text(value.args[0]))
-            case "call":
-                return self.call(value.value, value)
-            case "min" | "max":
-                return self.call("f" + value.op if value.type in FLOATS else value.op, value)
             case "half2":
                 return self.call("pack_half2", value)
             case "select":
                 return "{} ? {} : {}".format(*map(self.operand, value.args))
-            case "and":
-                return " && ".join(map(self.operand, value.args))
-            case "not" | "neg":
-                return ("!" if value.op == "not" else "-") + self.operand(value.args[0])
-        return f" {INFIX[value.op]} ".join(map(self.operand, value.args))
+        return {"not": "!", "neg": "-"}[op] + self.operand(value.args[0])
 
     def call(self, function: str, value: Expr) -> str:
         return f"{self.helper(self.function(function, value.type))}({', '.join(map(self.text, value.args))})"
@@ -293,12 +307,14 @@ class Renderer(ABC):
 
     def _sum(self, value: Expr) -> str:
         factors, offset = value.value
-        parts = [
-            (factor < 0, self.operand(atom) + ("" if abs(factor) == 1 else f" * {abs(factor)}"))
-            for atom, factor in zip(value.args, factors, strict=True)
-        ]
-        parts += [(offset < 0, str(abs(offset)))] if offset else []
-        return " ".join(f"{'-' if negative else '+'} {text}" for negative, text in parts).removeprefix("+ ")
+        text = ""
+        for atom, factor in zip(value.args, factors, strict=True):
+            text += (" - " if factor < 0 else " + ") + self.operand(atom)
+            if factor not in (1, -1):
+                text += f" * {abs(factor)}"
+        if offset:
+            text += f" {'-' if offset < 0 else '+'} {abs(offset)}"
+        return text[1:].removeprefix("+ ")
 
     def _division(self, value: Expr) -> str:
         dividend, divisor = value.args[0], value.value

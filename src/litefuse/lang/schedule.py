@@ -5,10 +5,10 @@ a statement's loads before its arithmetic, and places the wait for earlier kerne
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, groupby
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from litefuse.lang import cluster_ir, ir
 from litefuse.lang.capabilities import Capabilities
@@ -22,32 +22,32 @@ MAX_NESTING = 6
 """Deeper expressions are cut with a name, for the source's reader and for Python's stack."""
 
 
-def postorder(roots: Iterable[Expr], known: Iterable[Expr] = ()) -> list[Expr]:
+def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
     """The expressions under `roots`, each once and after its arguments, stopping at known ones."""
-    stop = known if isinstance(known, set | dict) else set(known)
-    seen: set[Expr] = set()
-    order = []
-    for root in roots:
-        if root in seen or root in stop:
+    order: dict[Expr, None] = {}
+    _extend(order, roots, known)
+    return list(order)
+
+
+def _extend(order: dict[Expr, None], roots: Iterable[Expr], known: Container[Expr]) -> None:
+    stack = []  # a long sum is too deep for recursion
+    for value in roots:
+        if value in known or value in order:
             continue
-        seen.add(root)
-        value, arguments = root, iter(root.args)
-        stack = []  # a long sum is too deep for recursion
+        arguments = iter(value.args)
         while True:
             for argument in arguments:
-                if argument not in seen and argument not in stop:
-                    seen.add(argument)
+                if argument not in order and argument not in known:
                     if argument.args:
                         stack.append((value, arguments))
                         value, arguments = argument, iter(argument.args)
                         break
-                    order.append(argument)
+                    order[argument] = None
             else:
-                order.append(value)
+                order[value] = None
                 if not stack:
                     break
                 value, arguments = stack.pop()
-    return order
 
 
 def constant_loads(values: Iterable[Expr]) -> list[Expr]:
@@ -71,8 +71,9 @@ def _is_there_early(buffer: ir.Buffer) -> bool:
 def schedule(
     body: list[ir.Statement], capabilities: Capabilities, launches_early: bool
 ) -> list[ir.Statement]:
-    scheduled = _Scheduler(body, capabilities.vector_bytes).block(body, set())
-    if capabilities.dependent_launch and not any(type(x) is ir.GridDependencyWait for x in ir.walk(body)):
+    scheduler = _Scheduler(body, capabilities.vector_bytes)
+    scheduled = scheduler.block(body, scheduler.leaves)
+    if capabilities.dependent_launch and not scheduler.has_wait:
         first = next((i for i, statement in enumerate(scheduled) if _touches_tensors(statement)), 0)
         scheduled.insert(first, ir.GridDependencyWait())
         scheduled.insert(0 if launches_early else first + 1, ir.LaunchDependents())
@@ -95,113 +96,119 @@ def _touches_tensors(outer: ir.Statement) -> bool:
     return False
 
 
+_Batch: TypeAlias = tuple[list[ir.Statement], list[Expr]]
+"""Statements, and their operands, which are all made ready before the first."""
+
+
 class _Scheduler:
     def __init__(self, body: list[ir.Statement], vector_bytes: int) -> None:
-        self._vector_bytes = vector_bytes
-        self._joined = {id(block): list(self._join_stores(block)) for block in _blocks(body)}
-        roots = [e for block in self._joined.values() for statement in block for e in statement.operands()]
+        self._vector_bytes, self.has_wait = vector_bytes, False
+        self._batches: dict[int, list[_Batch]] = {}
+        self._gather(body)
+        roots = [x for block in self._batches.values() for _, operands in block for x in operands]
+        values = postorder(roots)
+        self.leaves = {value for value in values if value.op in LEAVES}
         # A vector's lanes share one address and one condition, so loads aren't counted as uses.
-        arguments = [value.args for value in postorder(roots) if value.op != "load"]
-        self._reused = {value for value, uses in Counter(chain(roots, *arguments)).items() if uses > 1}
+        arguments = chain.from_iterable([value.args for value in values if value.op != "load"])
+        self._reused = {value for value, uses in Counter(chain(roots, arguments)).items() if uses > 1}
+
+    def _gather(self, body: list[ir.Statement]) -> None:
+        batches = self._batches[id(body)] = []
+        for kind, run in groupby(body, type):
+            if kind is ir.Store:
+                # A compiler won't move a load above a store that might alias it, so a run's loads go first.
+                stores = self._join_stores(cast("Iterable[ir.Store]", run))
+                batches.append((stores, [operand for store in stores for operand in store.operands()]))
+                continue
+            self.has_wait |= kind is ir.GridDependencyWait
+            for statement in run:
+                batches.append(([statement], list(statement.operands())))
+                if isinstance(statement, ir.Block):
+                    self._gather(statement.body)
 
     def block(self, traced: list[ir.Statement], outer: set[Expr]) -> list[ir.Statement]:
-        body = self._joined[id(traced)]
-        named = set(outer)
-        vectors = self._join_loads(postorder((e for s in body for e in s.operands()), named))
+        batches, named = self._batches[id(traced)], set(outer)
+        needed: dict[Expr, None] = {}
+        ends = []
+        for _, operands in batches:
+            _extend(needed, operands, named)
+            ends.append(len(needed))
+        loads = [(position, value) for position, value in enumerate(needed) if value.op == "load"]
+        vectors = self._join_loads([load for _, load in loads])
+        loads.reverse()
         result: list[ir.Statement] = []
-        for is_store, statements in groupby(body, key=lambda statement: isinstance(statement, ir.Store)):
-            run = list(statements)
-            # A compiler won't move a load above a store that might alias it, so a run's loads go first.
-            for batch in [run] if is_store else [[statement] for statement in run]:
-                operands = [operand for statement in batch for operand in statement.operands()]
-                self._prepare(operands, isinstance(batch[0], ir.Evaluate), named, vectors, result)
-                for statement in batch:
-                    if isinstance(statement, ir.Block):
-                        result.append(replace(statement, body=self.block(statement.body, named)))
-                    elif not isinstance(statement, ir.Evaluate):
-                        result.append(statement)
+        for (statements, operands), end in zip(batches, ends, strict=True):
+            while loads and loads[-1][0] < end:
+                if (load := loads.pop()[1]) not in named:
+                    lanes = vectors[load]
+                    index, where = lanes[0].args
+                    self._name([index.base, where], True, named, result)
+                    result.append(ir.Load(lanes))
+                    named.update(lanes)
+            first = statements[0]
+            self._name(operands, type(first) is ir.Evaluate, named, result)
+            if isinstance(first, ir.Block):
+                result.append(replace(first, body=self.block(first.body, named)))
+            elif type(first) is not ir.Evaluate:
+                result += statements
         return result
 
-    def _prepare(
-        self,
-        operands: list[Expr],
-        name_them: bool,
-        named: set[Expr],
-        vectors: dict[Expr, list[Expr]],
-        result: list[ir.Statement],
-    ) -> None:
-        for load in [value for value in postorder(operands, named) if value.op == "load"]:
-            if load not in named:
-                lanes = vectors[load]
-                index, where = lanes[0].args
-                self._name([index.base, where], True, named, result)
-                result.append(ir.Load(lanes))
-                named.update(lanes)
-        self._name(operands, name_them, named, result)
-
     def _name(self, roots: list[Expr], name_them: bool, named: set[Expr], result: list[ir.Statement]) -> None:
-        forced = set(roots) if name_them else ()
+        if named.issuperset(roots):
+            return
+        forced, reused = set(roots) if name_them else (), self._reused
+        order: dict[Expr, None] = {}
+        _extend(order, roots, named)
         depths: dict[Expr, int] = {}
-        for value in postorder(roots, named):
+        for value in order:
             if value.op in LEAVES:
                 continue
-            depth = 0
-            for argument in value.args:
-                if argument in depths and depths[argument] > depth:
-                    depth = depths[argument]
-            if value in forced or value in self._reused or depth + 1 >= MAX_NESTING:
-                result.append(ir.Let(value))
-                named.add(value)
-            else:
-                depths[value] = depth + 1
+            if value not in reused and value not in forced:
+                depth = 0
+                for argument in value.args:
+                    if argument in depths and depths[argument] > depth:
+                        depth = depths[argument]
+                if depth + 1 < MAX_NESTING:
+                    depths[value] = depth + 1
+                    continue
+            result.append(ir.Let(value))
+            named.add(value)
 
-    def _join_loads(self, needed: list[Expr]) -> dict[Expr, list[Expr]]:
+    def _join_loads(self, loads: list[Expr]) -> dict[Expr, list[Expr]]:
         """Each load's vector."""
         families: dict[tuple[Any, ...], dict[int, Expr]] = defaultdict(dict)
-        for load in needed:
-            if load.op == "load":
-                index, where = load.args
-                families[load.value, index.base, where, load.type][index.offset] = load
+        for load in loads:
+            index, where = load.args
+            families[load.value, index.base, where, load.type][index.offset] = load
         vectors = {}
         for (source, base, _, _), members in families.items():
             span = ir.elements(next(iter(members.values())))
             for lanes in self._runs(members, source.buffer, base, span):
-                vectors.update(dict.fromkeys(lanes, lanes))
+                for lane in lanes:
+                    vectors[lane] = lanes
         return vectors
 
-    def _join_stores(self, body: list[ir.Statement]) -> Iterator[ir.Statement]:
+    def _join_stores(self, stores: Iterable[ir.Store]) -> list[ir.Statement]:
         families: dict[tuple[Any, ...], dict[int, ir.Store]] = defaultdict(dict)
-        for statement in [*body, None]:
-            if isinstance(statement, ir.Store):
-                base, offset = statement.index.split_offset()
-                span = ir.elements(statement.values[0])
-                families[statement.buffer, base, statement.where, span][offset] = statement
-                continue
-            for (buffer, base, where, span), members in families.items():
-                for run in self._runs(members, buffer, base, span):
-                    yield ir.Store(buffer, run[0].index, [store.values[0] for store in run], where)
-            families.clear()
-            if statement is not None:
-                yield statement
+        for store in stores:
+            span = ir.elements(store.values[0])
+            families[store.buffer, store.index.base, store.where, span][store.index.offset] = store
+        return [
+            ir.Store(buffer, run[0].index, [store.values[0] for store in run], where)
+            for (buffer, base, where, span), members in families.items()
+            for run in self._runs(members, buffer, base, span)
+        ]
 
-    def _runs(self, members: dict[int, T], buffer: ir.Buffer, base: Expr, span: int) -> Iterator[list[T]]:
-        """Cut accesses at constant offsets from `base` into the widest aligned runs."""
-        left = dict(members)
-        alignment = base.alignment
+    def _runs(self, left: dict[int, T], buffer: ir.Buffer, base: Expr, span: int) -> Iterator[list[T]]:
+        """Take out accesses at constant offsets from `base`, as the widest aligned runs."""
         is_pair = buffer.dtype.kind == "c"  # a vector already
         widest = 1 if is_pair else max(span, self._vector_bytes // buffer.dtype.itemsize)
-        for start in sorted(members):
-            if start not in left:
-                continue
-            width = widest
-            while width > span and (
-                alignment % width
-                or start % width
-                or any(start + i not in left for i in range(0, width, span))
-            ):
-                width //= 2
-            yield [left.pop(start + i) for i in range(0, width, span)]
-
-
-def _blocks(body: list[ir.Statement]) -> list[list[ir.Statement]]:
-    return [body, *(statement.body for statement in ir.walk(body) if isinstance(statement, ir.Block))]
+        alignment, offsets = base.alignment, left.keys()
+        while widest > span and alignment % widest:
+            widest //= 2
+        for start in sorted(left):
+            if start in left:
+                width = widest
+                while width > span and (start % width or not offsets >= {*range(start, start + width, span)}):
+                    width //= 2
+                yield list(map(left.pop, range(start, start + width, span)))

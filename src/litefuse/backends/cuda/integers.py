@@ -124,6 +124,8 @@ def quicker(
         return None
     if value.op == "min" and (parts := requantization(value)):
         return f"{helper('clipped_' + parts[0])}({text(parts[1])}, {parts[2]}, {parts[3]})"
+    if value.op not in ("cast", "sub") or not places:
+        return None
     byte, zero = _centred(value)
     place = _place(byte.args[0], places) if byte.op == "cast" else None
     return place and f"{helper('from_byte')}({place}, {text(zero)})"

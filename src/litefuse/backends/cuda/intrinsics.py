@@ -1,5 +1,6 @@
 """The device functions that CUDA kernels call, most of them one instruction of PTX."""
 
+import functools
 from typing import NamedTuple
 
 INLINE = "__device__ __forceinline__"
@@ -40,6 +41,7 @@ def _load_matrices(name: str, modifier: str) -> str:
 }}"""
 
 
+@functools.cache
 def describe_lines(line_bytes: int, pitch: int, transposed: bool) -> tuple[str, str]:
     """The name and definition of what makes a wgmma descriptor.
 
@@ -173,6 +175,7 @@ HELPERS = {
 }
 
 
+@functools.cache
 def global_load(nbytes: int, is_streamed: bool) -> tuple[str, str]:
     """The name and definition of a conditional load.
 
@@ -206,6 +209,7 @@ def global_load(nbytes: int, is_streamed: bool) -> tuple[str, str]:
     )
 
 
+@functools.cache
 def wgmma(
     name: str, shape: str, count: int, constraint: str, a: str | None, modifiers: str
 ) -> tuple[str, str]:

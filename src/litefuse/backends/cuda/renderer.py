@@ -28,7 +28,7 @@ from litefuse.lang.renderer import ENTRY, Renderer
 from litefuse.lang.types import FLOATS, Type
 
 SHARED_ALIGNMENT = 1024
-ELEMENTS = {
+_ELEMENTS = {
     "bool": "unsigned char",
     "int8": "signed char",
     "int16": "short",
@@ -43,6 +43,10 @@ ELEMENTS = {
     "float64": "double",
     "complex64": "float2",
 }
+ELEMENTS = {np.dtype(name): element for name, element in _ELEMENTS.items()}
+"""By the types themselves, since NumPy spells out a name anew each time."""
+HALF, BYTE = np.dtype(np.float16), np.dtype(np.uint8)
+BITCASTS = {Type.F32: "__uint_as_float", Type.U32: "__float_as_uint", Type.F64: "__longlong_as_double"}
 SHORT_WORDS = {1: "unsigned char", 2: "unsigned short"}
 
 
@@ -76,7 +80,7 @@ def _bounded(value: Expr) -> tuple[str, Expr, Expr] | None:
 
 class CudaRenderer(Renderer):
     TYPES: ClassVar[Mapping[Type, str]] = {
-        type: "bool" if type is Type.BOOL else ELEMENTS[type.dtype.name] for type in Type
+        type: "bool" if type is Type.BOOL else ELEMENTS[type.dtype] for type in Type
     }
     FUNCTIONS: ClassVar[Mapping[str, str]] = {"abs": "fabs", "half_from_bits": "low_half"}
     HELPERS = HELPERS | integers.HELPERS | FLOAT_HELPERS
@@ -92,7 +96,7 @@ class CudaRenderer(Renderer):
     def signature(self) -> str:
         self.helper("uint", "typedef unsigned int uint;")
         parameters = ", ".join(
-            f"{'' if buffer.space is Space.OUTPUT else 'const '}{ELEMENTS[buffer.dtype.name]}* {buffer.name}"
+            f"{'' if buffer.space is Space.OUTPUT else 'const '}{ELEMENTS[buffer.dtype]}* {buffer.name}"
             for buffer in self.kernel.parameters
         )
         parameters += "".join(f", int u{i}" for i in range(len(self.kernel.uniforms)))
@@ -118,7 +122,7 @@ class CudaRenderer(Renderer):
         if self.kernel.spreads:
             self.line("// one group to a multiprocessor")
         for buffer, offset in zip(self.kernel.shared, shared_layout(self.kernel), strict=False):
-            element = ELEMENTS[buffer.dtype.name]
+            element = ELEMENTS[buffer.dtype]
             self.line(f"{element}* {buffer.name} = ({element}*)(memory + {offset});")
         self.line("const int thread_id = threadIdx.x, group_id = blockIdx.x;")
         ClusterInstructions(self, self.held).prologue()
@@ -130,12 +134,7 @@ class CudaRenderer(Renderer):
     def bitcast(self, type: Type, text: str) -> str:
         if type is Type.U64:
             return self.convert(self.TYPES[type], f"__double_as_longlong({text})")
-        function = {
-            Type.F32: "__uint_as_float",
-            Type.U32: "__float_as_uint",
-            Type.F64: "__longlong_as_double",
-        }
-        return f"{function[type]}({text})"
+        return f"{BITCASTS[type]}({text})"
 
     def truncate(self, source: Type, target: Type, text: str) -> str:
         name = {Type.U32: "uint", Type.I64: "ll", Type.U64: "ull"}.get(target, "int")
@@ -144,25 +143,27 @@ class CudaRenderer(Renderer):
     def complex(self, real: str, imaginary: str) -> str:
         return f"make_float2({real}, {imaginary})"
 
-    def text(self, value: Expr) -> str:
+    def operation(self, value: Expr) -> str:
+        op = value.op
+        if op in integers.OPS:
+            if text := integers.quicker(value, self.text, self.helper, self.places):
+                return text
         # The compiler would turn ?: into a branch, and sink the loads of either side into it.
-        if value.op == "select" and value.type is Type.F32 and not self.is_named(value):
+        elif op == "select" and value.type is Type.F32:
             if bounded := _bounded(value):
                 function, bound, x = bounded
                 return f"{self.helper(function)}({self.text(x)}, {self.text(bound)})"
             return self.call("choose", value)
-        if value.op == "divide" and value.type is Type.F32 and not self.is_named(value):
+        elif op == "divide" and value.type is Type.F32:
             divisor = value.args[1]
             if divisor.is_constant and 1 <= abs(float(divisor.value)) <= 2**30:
                 return self.call("divide_by", value)
-        if value.op == "half2" and not self.is_named(value):
+        elif op == "half2":
             first, second = map(self.places.get, value.args)
             if first and second and first.size == second.size == 2:  # no need to pass through floats
                 selector = 0x5410 + 0x11 * first.byte + 0x1100 * second.byte
                 return f"__byte_perm({first.word}, {second.word}, {selector:#x})"
-        if value.op in integers.OPS and not self.is_named(value):
-            return integers.quicker(value, self.text, self.helper, self.places) or super().text(value)
-        return super().text(value)
+        return super().operation(value)
 
     def _packed(self, low: Expr, high: Expr) -> str:
         """Rounding keeps the order, so a pair can be clamped afterwards, and at zero for nothing."""
@@ -177,9 +178,9 @@ class CudaRenderer(Renderer):
         return f"{self.helper('pack_half2')}({self.text(low)}, {self.text(high)})"
 
     def _address(self, buffer: ir.Buffer, index: Expr) -> str:
-        if held := self.held.get(Address(buffer, index.base)):
+        if self.held and (held := self.held.get(Address(buffer, index.base))):
             pointer = f"__cvta_shared_to_generic({held})" if buffer.space is Space.SHARED else held
-            return f"(({ELEMENTS[buffer.dtype.name]}*){pointer} + {index.offset})"
+            return f"(({ELEMENTS[buffer.dtype]}*){pointer} + {index.offset})"
         return f"&{buffer.name}[{self.index(index)}]"
 
     def _work_ahead(self) -> None:
@@ -216,11 +217,13 @@ class CudaRenderer(Renderer):
         if ir.elements(first) > 1:
             return words
         size = buffer.dtype.itemsize
-        if buffer.dtype in (np.float16, np.uint8):
+        if buffer.dtype in (HALF, BYTE):
             self.places |= {x: Place(words[i * size // 4], i * size % 4, size) for i, x in enumerate(lanes)}
-        if buffer.dtype == np.float16:
-            halves = [self.helper("low_half"), self.helper("high_half")]
-            return [f"{halves[lane % 2]}({words[lane // 2]})" for lane in range(len(lanes))]
+        if buffer.dtype == HALF:
+            halves = self.helper("low_half"), self.helper("high_half")
+            return [f"{half}({word})" for word in words for half in halves][: len(lanes)]
+        if size == 4 and first.type in FLOATS:
+            return [f"__uint_as_float({word})" for word in words]
         return [self._unpack(buffer, first.type, words, lane) for lane in range(len(lanes))]
 
     def _unpack(self, buffer: ir.Buffer, type: Type, words: list[str], lane: int) -> str:
@@ -233,29 +236,26 @@ class CudaRenderer(Renderer):
         if size == 8:
             bits = f"((unsigned long long){words[position + 1]} << 32 | {bits})"
         elif size < 4:
-            bits = f"({ELEMENTS[buffer.dtype.name]})({bits} >> {8 * byte})"
+            bits = f"({ELEMENTS[buffer.dtype]})({bits} >> {8 * byte})"
         if type in FLOATS:
             return self.bitcast(type, bits)
         return f"({bits} != 0)" if type is Type.BOOL else f"(({self.TYPES[type]}){bits})"
 
-    def _statement(self, statement: ir.Statement) -> None:
-        match statement:
-            case ir.Store(buffer, index, [low, high], where) if (
-                buffer.space is Space.SHARED
-                and buffer.dtype == np.float16
-                and low.type is Type.F32
-                and not where.is_true
-            ):  # a branch would take the pair's arithmetic in, and the pairs could no longer overlap
-                operands = self.text(where), self._address(buffer, index), self._packed(low, high)
-                self.line(f"{self.helper('store_if')}({', '.join(operands)});")
-            case _:
-                super()._statement(statement)
+    def conditional_store(self, store: ir.Store) -> None:
+        buffer, values = store.buffer, store.values
+        is_pair = len(values) == 2 and values[0].type is Type.F32 and buffer.dtype == HALF
+        if is_pair and buffer.space is Space.SHARED:
+            # A branch would take the pair's arithmetic in, and the pairs could no longer overlap.
+            operands = self.text(store.where), self._address(buffer, store.index), self._packed(*values)
+            self.line(f"{self.helper('store_if')}({', '.join(operands)});")
+        else:
+            super().conditional_store(store)
 
     def store(self, store: ir.Store) -> None:
         buffer, type = store.buffer, store.values[0].type
         values = [self.text(value) for value in store.values]
         address = self._address(buffer, store.index)
-        if buffer.dtype == np.float16 and type is Type.F32:
+        if buffer.dtype == HALF and type is Type.F32:
             pack = self.helper("pack_half2")
             if len(values) == 1:
                 self.line(f"*{address} = {pack}({values[0]}, 0.0f);")
@@ -280,6 +280,10 @@ class CudaRenderer(Renderer):
     @functools.cached_property
     def _uses_as_a(self) -> Counter[Expr]:
         return Counter(x for each in ir.walk(self.kernel.body) if type(each) is ir.Mma for x in each.a)
+
+    @functools.cached_property
+    def _has_warpgroup_mmas(self) -> bool:
+        return any(isinstance(each, ir.WarpgroupMma) for each in ir.walk(self.kernel.body))
 
     def _gathered(self, value: Expr) -> str:
         """A's four registers must be neighbours, which those of two vectors in memory are not."""
@@ -353,7 +357,7 @@ class CudaRenderer(Renderer):
                 self.line('asm volatile("cp.async.commit_group;" ::: "memory");')
             case ir.AsyncCopyWait(pending):
                 self.line(f'asm volatile("cp.async.wait_group {pending};" ::: "memory");')
-                if any(isinstance(other, ir.WarpgroupMma) for other in ir.walk(self.kernel.body)):
+                if self._has_warpgroup_mmas:
                     # Those MMAs read shared memory by another route than it was written.
                     self.line('asm volatile("fence.proxy.async.shared::cta;" ::: "memory");')
             case cluster_ir.Concurrent():

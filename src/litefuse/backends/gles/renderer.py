@@ -121,15 +121,14 @@ class GlesRenderer(Renderer):
 
     # Expressions
 
-    def text(self, value: Expr) -> str:
-        if not self.is_named(value):
-            if value.op == "divide" or (value.op == "quotient" and value.type is Type.I32):
-                return self.call(value.op, value)
-            if value.op in ("lt", "le", "eq") and value.args[0].type is Type.F32:
-                return self.call(value.op, value)
-            if value.type is Type.F32 and (x := _cancelled(value)) is not None:
-                return f"{self.helper('unless_spoilt')}({super().text(value)}, {self.text(x)})"
-        return super().text(value)
+    def operation(self, value: Expr) -> str:
+        if value.op == "divide" or (value.op == "quotient" and value.type is Type.I32):
+            return self.call(value.op, value)
+        if value.op in ("lt", "le", "eq") and value.args[0].type is Type.F32:
+            return self.call(value.op, value)
+        if value.type is Type.F32 and (x := _cancelled(value)) is not None:
+            return f"{self.helper('unless_spoilt')}({super().operation(value)}, {self.text(x)})"
+        return super().operation(value)
 
     def convert(self, type_name: str, text: str) -> str:
         return f"{type_name}({text})"

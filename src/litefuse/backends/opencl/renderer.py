@@ -90,10 +90,10 @@ class OpenCLRenderer(Renderer):
     def function(self, name: str, type: Type) -> str:
         return "rounded_sqrt" if name == "sqrt" and type is Type.F32 else super().function(name, type)
 
-    def text(self, value: Expr) -> str:
-        if value.op == "divide" and value.type is Type.F32 and not self.is_named(value):
+    def operation(self, value: Expr) -> str:
+        if value.op == "divide" and value.type is Type.F32:
             return self.call("rounded_divide", value)
-        return super().text(value)
+        return super().operation(value)
 
     def literal(self, value: Expr) -> str:
         if value.type is Type.F32 and math.isnan(float(value.value)):
