@@ -202,6 +202,8 @@ class KernelDevice(Device):
     capabilities: Capabilities
     driver: str = ""
     """The versions of its driver and compiler. A change calls for a new self-test."""
+    runs_every_kernel = False
+    """Whether the capabilities tell all its limits, so that a plan is final before it is compiled."""
 
     @abstractmethod
     def compile(self, kernels: Sequence[Kernel]) -> list[Function]:

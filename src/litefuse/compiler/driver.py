@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from litefuse._support.background import compiling_threads
 from litefuse._support.collector import collector_paused
 from litefuse._support.options import TUNING_SECONDS, Options
 from litefuse.backends.interface import Device, Function, KernelDevice
@@ -58,6 +60,11 @@ class ModuleCompiler:
             )
 
     def baked(self, point: ResumePoint, is_first: bool) -> Executable:
+        """The plan is stored, and its graph collected, while the last kernels compile."""
+        with compiling_threads() as threads, collector_paused():
+            return self._baked(point, is_first, threads)
+
+    def _baked(self, point: ResumePoint, is_first: bool, threads: Executor) -> Executable:
         device, options = self._device, self._options
         with self._reading():
             if not isinstance(device, KernelDevice):
@@ -78,7 +85,7 @@ class ModuleCompiler:
             records.consulted.clear()
             overruled = self._pipeline.held.overruled
             executable = self._with_plans(
-                draft, [x.plan() for x in self._pipeline.templates(draft, records, Sizes())]
+                draft, [x.plan() for x in self._pipeline.templates(draft, records, Sizes(), threads)]
             )
         had_budget |= options.tuning_seconds >= TUNING_SECONDS
         if key and cache.is_worth_storing(draft) and self._pipeline.held.overruled == overruled:

@@ -4,23 +4,24 @@ The collector counts objects and not bytes, and would let gigabytes pile up firs
 """
 
 import gc
+import weakref
 
-from litefuse.ir import Graph
+from litefuse.ir import Graph, Value
 
 MOST_BYTES = 64 << 20
 
-_nbytes = 0
+_constants: list[tuple[weakref.ref[Value], int]] = []
+"""With their bytes. Most go with the first pass over the young objects."""
 
 
 def note(graph: Graph) -> None:
-    global _nbytes
     values = {value for node in graph.nodes for value in node.inputs}
-    _nbytes += sum(value.data.nbytes for value in values if value.data is not None)
+    _constants.extend([(weakref.ref(x), x.data.nbytes) for x in values if x.data is not None])
 
 
 def sweep() -> None:
     """Collect if much may be waiting, unless the program has turned the collector off."""
-    global _nbytes
-    if _nbytes > MOST_BYTES and gc.isenabled():
-        _nbytes = 0
+    _constants[:] = [each for each in _constants if each[0]()]
+    if sum(nbytes for _, nbytes in _constants) > MOST_BYTES and gc.isenabled():
+        _constants.clear()
         gc.collect()

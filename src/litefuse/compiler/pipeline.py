@@ -1,9 +1,11 @@
 """From a resume point of a module to an executable: specialise, rewrite, partition, and plan each segment."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import NamedTuple
 
+from litefuse._support.background import compiling_threads
 from litefuse._support.options import Options
 from litefuse.backends.interface import Device, Function, KernelDevice
 from litefuse.compiler import leftovers
@@ -51,6 +53,8 @@ class Pipeline(NamedTuple):
 
     def _partition(self, point: ResumePoint, lowered: Lowered, is_first: bool) -> Executable:
         executable = partition(self._noted(lowered), self.device, is_first, self.options.inspectable)
+        for graph in filter(None, (segment.graph for segment in executable.segments)):
+            leftovers.note(graph)  # the rewrites have made constants of their own
         if executable.outline.host_reasons and not self.options.fallback:
             found = survey(point, executable.outline.at(hint), lambda later, _: self.outline(later))
             reasons = describe_refusals(found.host_reasons)
@@ -66,15 +70,17 @@ class Pipeline(NamedTuple):
             assert isinstance(self.device, KernelDevice)
             tune(self.device, graph, self.options, records)
 
-    def templates(self, draft: Executable, records: Records, sizes: Sizes) -> list[Template]:
+    def templates(
+        self, draft: Executable, records: Records, sizes: Sizes, threads: Executor
+    ) -> list[Template]:
         templates = []
         for _, graph in self.graphs_to_plan(draft):
             assert isinstance(self.device, KernelDevice)
             choose = self.held.chooser(records.choose)
             template, functions = template_for(
-                self.device, graph, self.options.fp16, choose, sizes, self.options.merges_tiny
+                self.device, graph, self.options.fp16, choose, sizes, self.options.merges_tiny, threads
             )
-            self.held.sizes.update((x.key, x.nbytes) for x in template.plan().weights)
+            self.held.sizes.update((x.key, x.nbytes) for x in template.weights)
             templates.append(template)
             self.compiled.extend(functions)
         return templates
@@ -85,9 +91,10 @@ class Pipeline(NamedTuple):
             for segment in (x for x in draft.segments if x.on_host and x.graph):
                 assert segment.graph
                 with_sizes(segment.graph, hint)  # whatever may fix a size comes before a driver compiles
-            return draft, self.templates(draft, records, sizes)
+            return draft, self.templates(draft, records, sizes, threads)
 
-        (draft, templates), assumptions = with_open_sizes(self.module, point, finish)
+        with compiling_threads() as threads:
+            (draft, templates), assumptions = with_open_sizes(self.module, point, finish)
         return ResizableExecutable(draft, templates, assumptions)
 
 

@@ -38,7 +38,7 @@ _log = logging.getLogger("litefuse.devices")
 class CudaDevice(KernelDevice):
     backend = "cuda"
     is_gpu = True
-    overlaps_copies = pipelines_writes = True
+    overlaps_copies = pipelines_writes = runs_every_kernel = True
 
     def __init__(self, ordinal: int) -> None:
         self._ordinal, self._lock = ordinal, threading.Lock()

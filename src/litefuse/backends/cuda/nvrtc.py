@@ -1,12 +1,11 @@
 """Compiles CUDA source. It needs no GPU."""
 
 import functools
-import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from cuda.bindings import nvrtc
 
+from litefuse._support.background import compiling_threads
 from litefuse._support.cache import BINARIES, key_of
 from litefuse.backends.errors import CompileError
 from litefuse.errors import DeviceError
@@ -84,14 +83,11 @@ def binaries_of(kernels: Mapping[str, Kernel], architecture: str) -> dict[str, b
     version()  # the bindings' lazy start isn't safe among threads
     stored = {source: BINARIES.get(_key(source, architecture)) for source in kernels}
     binaries = {source: bytes(binary) for source, binary in stored.items() if binary is not None}
-    pool = ThreadPoolExecutor(os.cpu_count(), "litefuse-compile")
-    try:
-        jobs = {x: pool.submit(binary_of, x, architecture) for x in kernels if x not in binaries}
+    with compiling_threads() as threads:
+        jobs = {x: threads.submit(binary_of, x, architecture) for x in kernels if x not in binaries}
         for source, job in jobs.items():
             try:
                 binaries[source] = job.result()
             except CompileError as error:
                 raise CompileError(str(error), kernels[source]) from None
-        return binaries
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, those under way end by themselves
+    return binaries

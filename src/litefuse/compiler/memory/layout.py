@@ -58,7 +58,7 @@ class Template:
         self._kept = list(dict.fromkeys(port.memory for side in ports[:2] for port in side))
         states = {port.memory: number for number, port in enumerate(ports[2])}
         constants = list(dict.fromkeys(x for step in steps for x in step.memories if x.contents))
-        placed, self._weights = pack_constants({x: self._region(x, hint) for x in constants})
+        placed, self.weights = pack_constants({x: self._region(x, hint) for x in constants})
         self._states = states
         # Constants are held by their regions from here on, which lets go of the unpacked ones.
         self._steps = [(launch, [placed.get(x, x) for x in memories]) for launch, memories in steps]
@@ -100,11 +100,11 @@ class Template:
         live = reused_from + largest_live_set(
             [Lifetime(regions[x].nbytes, *span[:2]) for x, span in self._spans.items()]
         )
-        return Plan(launches, inputs, outputs, states, self._weights, arena_bytes, reused_from, live)
+        return Plan(launches, inputs, outputs, states, self.weights, arena_bytes, reused_from, live)
 
     def drop_contents(self) -> None:
         """Later plans only name their weights."""
-        self._weights = [weight._replace(contents=None) for weight in self._weights]
+        self.weights = [weight._replace(contents=None) for weight in self.weights]
 
     def _region(self, memory: Memory, value_of: Callable[[int], int]) -> Region:
         region = Region(
