@@ -1,4 +1,4 @@
-"""Fits each family's weights to the timings, by least squares on the relative error."""
+"""Fits the weights to the timings, by least squares on the relative error."""
 
 import dataclasses
 import json
@@ -7,61 +7,69 @@ from collections import defaultdict
 import numpy as np
 from scipy.optimize import nnls
 
-from benchmarks.calibrate.sweep import describe
-from benchmarks.calibrate.trial import tasks_of
-from litefuse.compiler.registry import FAMILIES
-from litefuse.kernels.cost import terms, traffic_microseconds
-from litefuse.kernels.spill import spill_microseconds
+from benchmarks.calibrate.slopes import slopes
+from benchmarks.calibrate.trial import describe, tasks_of
+from litefuse.compiler.registry import candidates
+from litefuse.kernels.cost import FITTED
 from litefuse.lang import Capabilities, MatrixShape
 
 LEVEL_WEIGHT = 0.6
 """Choosing needs the differences within a task to be right, more than the task's level."""
+PULL = 0.02
+"""Towards the present weights. It decides those that the timings leave open."""
 
 
-def _fit_family(tasks):
-    blocks = []
-    for rows in tasks:
-        scaled = np.array([[*row["terms"], row["microseconds"] - row["unfitted"]] for row in rows])
-        scaled /= np.array([[row["microseconds"]] for row in rows])
-        scaled -= (1 - LEVEL_WEIGHT) * scaled.mean(0)
-        blocks.append((scaled[:, :-1], scaled[:, -1]))
-    return nnls(*(np.concatenate(side) for side in zip(*blocks, strict=True)))[0]
+def fitted_weights(timed, table):
+    """By name, and the times that they give. Each row has a task, a candidate and its microseconds."""
+    levels, found = zip(*(slopes(candidate, task) for task, candidate, _ in timed), strict=True)
+    keys, times = sorted({key for each in found for key in each}), np.array([row[2] for row in timed])
+    present = np.array([dict(enumerate(table[name])).get(place, 0) for name, place in keys])
+    terms = np.array([[each.get(key, 0) for key in keys] for each in found])
+    unfitted = levels - terms @ present
+    scaled, rivals = np.column_stack([terms, times - unfitted]) / times[:, None], defaultdict(list)
+    for number, (task, candidate, _) in enumerate(timed):
+        rivals[task, candidate.name].append(number)
+    for rows in rivals.values():
+        scaled[rows] -= (1 - LEVEL_WEIGHT) * scaled[rows].mean(0)
+    pulls = PULL * np.abs(scaled[:, :-1]).max(0)
+    values, _ = nnls(np.vstack([scaled[:, :-1], np.diag(pulls)]), np.append(scaled[:, -1], pulls * present))
+    weights = {name: list(table[name]) for name, _ in keys}
+    for (name, place), value in zip(keys, values, strict=True):
+        weights[name] += [0] * (place + 1 - len(weights[name]))
+        weights[name][place] = value
+    return weights, terms @ values + unfitted
+
+
+def _settings(row):
+    return json.dumps(
+        {key: x for key, x in row.items() if key not in ("model", "task", "microseconds", "agrees")}
+    )
 
 
 def fit(paths, timings):
-    device, *timed = map(json.loads, timings.read_text().splitlines())
+    device, *rows = map(json.loads, timings.read_text().splitlines())
     capabilities = Capabilities(**device | {"matrix": device["matrix"] and MatrixShape(*device["matrix"])})
     tasks = {
         describe(x): x for path in paths for fp16 in (True, False) for x in tasks_of(path, capabilities, fp16)
     }
-    families = {family.name: family for listed in FAMILIES.values() for family in listed}
-    by_task, by_family = defaultdict(list), defaultdict(lambda: defaultdict(list))
-    for row in timed:
-        if row["task"] in tasks:
-            family = families[row["family"]]
-            candidate = family(*(row[field.name] for field in dataclasses.fields(family)))
-            task = tasks[row["task"]]
-            own = candidate.terms(task) if hasattr(candidate, "terms") else None
-            row["terms"] = own or terms(candidate.work(task), capabilities)
-            row["before"], row["unfitted"] = candidate.estimate(task), spill_microseconds(task)
-            row["unfitted"] += 0 if own else traffic_microseconds(candidate.work(task), capabilities)
-            if hasattr(candidate, "fitted_as"):
-                row["family"] = candidate.fitted_as(task)
-            by_task[row["task"]].append(row)
-            by_family[row["family"]][row["task"]].append(row)
-
-    weights = {name: _fit_family(rows.values()) for name, rows in by_family.items()}
+    proposed = {
+        (key, _settings({"family": each.name, **dataclasses.asdict(each)})): each
+        for key in tasks.keys() & {row["task"] for row in rows}
+        for each in candidates(tasks[key]).accepted
+    }
+    timed = [
+        (tasks[row["task"]], candidate, row["microseconds"])
+        for row in rows
+        if (candidate := proposed.get((row["task"], _settings(row))))
+    ]
+    weights, estimates = fitted_weights(timed, FITTED[capabilities.timed_on])
     for name, values in weights.items():
-        print(f'"{name}": ({", ".join(f"{value:.3g}" for value in values)}),')
-    for fp16 in {tasks[key].fp16 for key in by_task}:
-        chosen = [rows for key, rows in by_task.items() if tasks[key].fp16 == fp16]
-        for label, key in [
-            ("present weights", lambda row: row["before"]),
-            ("fitted weights", lambda row: weights[row["family"]] @ row["terms"] + row["unfitted"]),
-        ]:
-            losses = [
-                min(rows, key=key)["microseconds"] / min(x["microseconds"] for x in rows) for rows in chosen
-            ]
-            print(
-                f"fp{16 if fp16 else 32}, {label}: the choice takes {np.mean(losses):.3f}× the fastest timed"
-            )
+        print(f'"{name}": ({", ".join(f"{round(value, 5):.3g}" for value in values)},),')
+    by_task = defaultdict(list)
+    for (task, candidate, microseconds), estimate in zip(timed, estimates, strict=True):
+        by_task[task].append((candidate.estimate(task), estimate, microseconds))
+    for fp16 in {task.fp16 for task in by_task}:
+        chosen = [np.array(own) for task, own in by_task.items() if task.fp16 == fp16]
+        for column, label in enumerate(("present", "fitted")):
+            loss = np.mean([own[own[:, column].argmin(), 2] / own[:, 2].min() for own in chosen])
+            print(f"fp{16 if fp16 else 32}, {label} weights: the choice takes {loss:.3f}× the fastest timed")

@@ -9,30 +9,21 @@ import re
 import time
 from collections import defaultdict
 
-from benchmarks.calibrate.trial import run_trial, tasks_of
-from litefuse.compiler.registry import candidates
+from benchmarks.calibrate.slopes import consulted, level
+from benchmarks.calibrate.trial import describe, run_in_model, run_trial, tasks_of
+from litefuse.compiler.registry import Unfused, candidates
 from litefuse.compiler.tuning.agreement import agree
-from litefuse.kernels.candidate import FusionPattern
 from litefuse.selection import find_device
 
 _shared = {}
 
 
-def describe(task):
-    """What tells one task from another, as far as speed goes."""
-    if isinstance(task.op, FusionPattern):
-        return f"{type(task.op).__name__} of {' | '.join(map(describe, task.op.parts))}"
-    inputs = [(view.shape, view.cost) for view in task.inputs]
-    window = getattr(task.op, "window", "")
-    return f"{task.op.name} {window} {inputs} {task.shape} {task.outputs[0].cost} {task.fp16}"
-
-
 def _sample(task, count, rng):
     """The favourite, and then candidates of each plausible family, the likelier the better they rank."""
     accepted = candidates(task).accepted
-    weighed = [
-        candidate for candidate in accepted if hasattr(candidate, "work") or hasattr(candidate, "terms")
-    ]
+    kinds = {type(each): each for each in accepted if not isinstance(each, Unfused)}
+    fitted = {kind for kind, each in kinds.items() if not each.inner_tasks(task) and consulted(each, task)}
+    weighed = [candidate for candidate in accepted if type(candidate) in fitted]
     by_family = defaultdict(list)
     for candidate in weighed:
         is_rival = not (task.fp16 and "fma" in candidate.name and "mma" in accepted[0].name)
@@ -62,7 +53,8 @@ def _list(job):
 def _measure(job):
     path, fp16, number = job
     task, device = _tasks(path, fp16)[number], find_device(_shared["backend"], None)
-    rows, expected = [], None
+    rows, expected, default = [], None, candidates(task).accepted[0]
+    in_model = functools.cache(lambda each: run_in_model(device, path, task, each, _shared["lock"]))
     for candidate in _sample(task, _shared["count"], random.Random()):
         if time.time() > _shared["deadline"]:
             break
@@ -73,6 +65,11 @@ def _measure(job):
             **dataclasses.asdict(candidate),
         }
         outputs, row["microseconds"] = run_trial(device, task, candidate, _shared["lock"])
+        if candidate.hidden_microseconds:  # only a model shows what its neighbours hide
+            (before, _), (after, count) = in_model(default), in_model(candidate)
+            if not count:
+                continue
+            row["microseconds"] = level(default, task) + (after - before) / count
         expected = expected or outputs
         row["agrees"] = agree(outputs, expected, task.fp16)
         rows.append(row)

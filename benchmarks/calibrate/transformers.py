@@ -94,7 +94,7 @@ def norm(g, rows, depth, columns):
     return dense(product.op("GELU") if columns % 3 else product, 16)
 
 
-def block(g, batch, tokens, width, depth, layers=1):
+def block(g, batch, tokens, width, depth, layers=3):
     def projected(x):
         return transpose(reshape(dense(x, width), batch, tokens, -1, depth), 0, 2, 1, 3)
 

@@ -1,25 +1,41 @@
-"""Finds a model's tasks, and runs one candidate as the tuner does."""
+"""Finds a model's tasks, and times one candidate: as the tuner does, or among the model's other kernels."""
 
 from contextlib import closing
 
-from litefuse.compiler.build import fuse
+import numpy as np
+
+from litefuse.compiler.build import build_plan, fuse
 from litefuse.compiler.fusion.fused_ops import with_parts
 from litefuse.compiler.passes import rewrite
 from litefuse.compiler.registry import candidates
 from litefuse.compiler.specialize import lower
 from litefuse.compiler.tuning.trial import Stand
 from litefuse.frontend import module_of, read_model
+from litefuse.kernels.candidate import FusionPattern
 from litefuse.runtime.program import Program
 
 
-def tasks_of(model, capabilities, fp16):
+def _graph_of(model):
     """The model is a path, perhaps followed by @ and a batch size."""
     path, _, batch = str(model).partition("@")
     file = read_model(path)
     shapes = [file.main.tensors[number].shape for number in file.main.inputs]
     graph = lower(module_of(file), [(int(batch), *shape[1:]) for shape in shapes] if batch else shapes)
     rewrite(graph)
-    tasks = [piece.task for piece in with_parts(fuse(graph, capabilities, fp16)[0])]
+    return graph
+
+
+def describe(task):
+    """What tells one task from another, as far as speed goes."""
+    if isinstance(task.op, FusionPattern):
+        return f"{type(task.op).__name__} of {' | '.join(map(describe, task.op.parts))}"
+    inputs = [(view.shape, view.cost) for view in task.inputs]
+    window = getattr(task.op, "window", "")
+    return f"{task.op.name} {window} {inputs} {task.shape} {task.outputs[0].cost} {task.fp16}"
+
+
+def tasks_of(model, capabilities, fp16):
+    tasks = [piece.task for piece in with_parts(fuse(_graph_of(model), capabilities, fp16)[0])]
     return [*tasks, *(inner for task in tasks for inner in _inner_tasks(task))]
 
 
@@ -35,3 +51,19 @@ def run_trial(device, task, candidate, lock):
     plan, inputs = stand.plan(stand.trace(candidate)), stand.inputs()
     with closing(Program(device, plan, poison=True)) as program, lock:
         return program.run(inputs), stand.microseconds(program, plan)
+
+
+def run_in_model(device, model, task, candidate, lock):
+    """The whole model's microseconds with this candidate, and how many of its tasks took it."""
+    wanted, taken = describe(task), []
+
+    def choose(each, accepted):
+        if describe(each) != wanted or candidate not in accepted:
+            return accepted[0]
+        taken.append(each)
+        return candidate
+
+    plan = build_plan(_graph_of(model), device.capabilities, task.fp16, choose)
+    with closing(Program(device, plan)) as program, lock:
+        program.run([np.ones(x.shape, x.dtype) for x in plan.inputs])
+        return Stand(task, chain=1).microseconds(program, plan), len(taken)

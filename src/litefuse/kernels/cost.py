@@ -67,13 +67,19 @@ def terms(work: Work, capabilities: Capabilities) -> list[float]:
     ]
 
 
-def traffic_microseconds(work: Work, capabilities: Capabilities) -> float:
-    """What only some kernels pay, and at the same rates in every family."""
+def _traffic(work: Work, capabilities: Capabilities) -> list[float]:
+    """What only some kernels pay."""
+    per_unit = ceil_div(work.groups, capabilities.compute_units)
     narrow_stores = ceil_div(work.threads, WARP) * work.narrow_stores
-    return ceil_div(work.groups, capabilities.compute_units) * (
-        0.022 * narrow_stores + 1.9e-5 * work.exchanged_bytes
-    )
+    return [per_unit * narrow_stores / 1e2, per_unit * work.exchanged_bytes / 1e5]
 
+
+MEMORY: dict[str, tuple[float, ...]] = {
+    "traffic": (2.2, 1.9),
+    "spill": (0.25,),
+    "reading weights": (1.5, 0.27),
+}
+"""As `WEIGHTS`, for what costs the same in every family and through every driver."""
 
 WEIGHTS: dict[str, tuple[float, ...]] = {
     "pointwise": (0.676, 0.089, 0, 0.924, 0, 0, 0.829, 0, 0, 0, 0.00369, 0.0257, 0.472, 0),
@@ -116,8 +122,16 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
     "split attention": (0.6, 0.45, 0, 0.18, 0.11, 0, 1.2, 0, 0, 0, 0.75, 0.2, 0, 0),
     "split mma attention": (0.6, 0.45, 0, 0.18, 0.11, 0.3, 1.2, 0, 0, 0, 0.75, 0.2, 0, 0),
     "fused norm matmul": (0.474, 0.645, 0.0725, 0.0999, 0, 0, 1.25, 0, 1.28, 0, 0.229, 0.841, 0, 0),
+    "deferred norm": (0.06, 0.25, 1.05),
+    "sum of parts": (0.71, 1.176),
+    "resident mma": (0.74, 0.5, 1, 0.1, 0.4, 0.15, 0.013, 0.008, 0.45, 2, 1, 0.7),
+    "resident norm": (0.906, 0.535, 1.07, 0.107, 0.428, 0.1605, 0.0139, 0.00856, 0, 0, 1.07, 0.749),
+    "resident fetch": (1.176, 0.941),
+    "resident ring": (0.988, 0.791, 0.07),
+    "resident ring's waits": (0.07, 0.75, 3),
+    "cluster attention": (1.25, 0.33, 0.15, 0.185, 0.185, 0.259, 0.065, 0.065, 0.091, 0.55, 0.48),
 }  # fmt: skip
-"""Microseconds for each of the terms, by family, and none for those left out at the end.
+"""Microseconds for each of the terms, by family or by part of one, and none for those left out at the end.
 
 `benchmarks/calibrate` fits them to timings on Hopper.
 """
@@ -142,6 +156,8 @@ ON_VULKAN: dict[str, tuple[float, ...]] = {
     ),
 }  # fmt: skip
 """The same through Vulkan, where no kernel starts early. Those that weren't timed get the usual ratio."""
+WEIGHTS |= MEMORY
+ON_VULKAN |= MEMORY
 FITTED = {"cuda": WEIGHTS, "vulkan": ON_VULKAN}
 TWINS = {
     "direct integer mma": "direct mma",
@@ -153,13 +169,17 @@ TWINS = {
 
 
 def microseconds(family: str, work: Work, capabilities: Capabilities) -> float:
-    return weighted(family, terms(work, capabilities), capabilities) + traffic_microseconds(
-        work, capabilities
-    )
+    traffic = running("traffic", _traffic(work, capabilities), capabilities)
+    return weighted(family, terms(work, capabilities), capabilities) + traffic
 
 
 def weighted(family: str, quantities: Sequence[float], capabilities: Capabilities) -> float:
     """For a family with terms of its own."""
-    weights = FITTED[capabilities.timed_on][TWINS.get(family, family)]
-    running: float = sum(map(operator.mul, weights, quantities))
-    return capabilities.launch_microseconds + running
+    return capabilities.launch_microseconds + running(family, quantities, capabilities)
+
+
+def running(name: str, quantities: Sequence[float], capabilities: Capabilities) -> float:
+    """The same without a launch, for a part of a kernel's time."""
+    weights = FITTED[capabilities.timed_on][TWINS.get(name, name)]
+    total: float = sum(map(operator.mul, weights, quantities))
+    return total

@@ -7,14 +7,15 @@ import math
 
 from litefuse.ir.sizes import hint
 from litefuse.kernels.candidate import Task
+from litefuse.kernels.cost import running
 from litefuse.kernels.fused.parts import read_by, written_by
 
-CACHED_BYTES, BYTES_A_MICROSECOND = 24e6, 4e6
-"""As timed on an H200."""
+CACHED_BYTES = 24e6
+"""Half of Hopper's L2 cache, each side of which keeps a copy of what its compute units read."""
 
 
 def spill_microseconds(task: Task) -> float:
-    return max(0.0, tensor_bytes(task) - CACHED_BYTES) / BYTES_A_MICROSECOND
+    return running("spill", [max(0.0, tensor_bytes(task) - CACHED_BYTES) / 1e6], task.capabilities)
 
 
 def tensor_bytes(task: Task) -> float:

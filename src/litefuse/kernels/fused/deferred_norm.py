@@ -18,6 +18,7 @@ from litefuse._support.numeric import Array
 from litefuse.ir.ops.rows import LayerNorm
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task, insist
+from litefuse.kernels.cost import weighted
 from litefuse.kernels.epilogue import Epilogue, OutputSlot
 from litefuse.kernels.fused.parts import is_pointwise, parts_of, unshaped, views_of
 from litefuse.kernels.gemm.mma_direct import DirectMma
@@ -68,8 +69,9 @@ class DeferredNorm(Candidate):
                 yield cls(each)
 
     def estimate(self, task: Task) -> float:
-        """As timed on Hopper. Without a split, the rows' sums take a barrier of their own."""
-        return 0.05 + 0.25 * (self.matmul.split == 1) + 1.05 * self.matmul.estimate(Deferred.of(task).dense)
+        """Without a split, the rows' sums take a barrier of their own."""
+        matmul = self.matmul.estimate(Deferred.of(task).dense) - task.capabilities.launch_microseconds
+        return weighted(self.name, [1, self.matmul.split == 1, matmul], task.capabilities)
 
     def code_size(self, task: Task) -> float:
         return self.matmul.code_size(Deferred.of(task).dense)

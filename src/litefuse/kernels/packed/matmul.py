@@ -16,7 +16,7 @@ import numpy as np
 
 from litefuse._support.numeric import ceil_div, round_up
 from litefuse.kernels.candidate import Task, insist
-from litefuse.kernels.cost import Work, microseconds
+from litefuse.kernels.cost import Work, microseconds, weighted
 from litefuse.kernels.gemm.operands import FP16
 from litefuse.kernels.gemm.pipeline import Chunk, through_shared
 from litefuse.kernels.gemm.problem import Gemm
@@ -31,9 +31,7 @@ from litefuse.lang.ir import WARP
 
 STRIP, STEP, VECTOR = 16, 16, 8
 """Columns of a warp, depths of an MMA, and results that a thread writes side by side."""
-ADDING_THREADS, ADDING_MICROSECONDS, ADDED_IN_A_MICROSECOND = 256, 0.71, 0.85e6
-READING_MICROSECONDS, READ_IN_A_MICROSECOND = 1.5, 3.7e6
-"""No setting is quicker than its weights come from memory."""
+ADDING_THREADS = 256
 
 # Rows, columns, and the warps along the depth.
 SHAPES = [
@@ -178,13 +176,10 @@ class PackedMma(SearchSpace):
 
     def microseconds(self, task: Task) -> float:
         gemm, capabilities = Layers(task).gemms[0].hint, task.capabilities
-        adding = (
-            capabilities.launch_microseconds
-            + ADDING_MICROSECONDS
-            + self.parts * gemm.m * gemm.n / ADDED_IN_A_MICROSECOND
-        )
+        adding = weighted("sum of parts", [1, self.parts * gemm.m * gemm.n / 1e6], capabilities)
+        # No setting is quicker than its weights come from memory.
         nbytes = sum(_weights(each).nbytes for each in Layers(task).gemms)
-        reading = capabilities.launch_microseconds + READING_MICROSECONDS + nbytes / READ_IN_A_MICROSECOND
+        reading = weighted("reading weights", [1, nbytes / 1e6], capabilities)
         multiplying = microseconds(self.name, self.work(task), capabilities)
         return maximum(multiplying, reading) + (self.parts > 1) * adding
 

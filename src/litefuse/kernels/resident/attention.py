@@ -16,6 +16,7 @@ from litefuse.kernels.attention.lazy_softmax import LazyRow, block_logits, of_ro
 from litefuse.kernels.attention.problem import Heads, heads_of
 from litefuse.kernels.attention.softmax import Row
 from litefuse.kernels.candidate import Candidate, Task, insist
+from litefuse.kernels.cost import weighted
 from litefuse.kernels.epilogue import operands_of
 from litefuse.kernels.fused.parts import parts_of
 from litefuse.kernels.gemm.fragments import own_columns
@@ -97,16 +98,21 @@ class ClusterAttention(Candidate):
         return ceil_div(self._clusters(heads_of(task)), clusters_at_once(task.capabilities, self.split))
 
     def estimate(self, task: Task) -> float:
-        """Fitted to timings on Hopper, among a transformer's other layers."""
-        heads, waves = heads_of(task), self._waves(task)
-        blocks, crowd = self.blocks(heads), self.warpgroups * waves
-        squares = blocks * self.keys / LINE * (0.5 + heads.depth / 128 + 0.7 * _mask_loads(heads))
-        merging = (self.split > 1) * 0.55 * crowd * heads.width / LINE
-        merging += 0.48 * (self.split > 2)  # larger clusters have fewer places to go
-        # Where units stay idle, the next kernel's groups crowd onto them.
+        """Among a transformer's other layers."""
+        heads = heads_of(task)
+        blocks, crowd = self.blocks(heads), self.warpgroups * self._waves(task)
+        scoring = [blocks * self.keys / LINE * x for x in (1, heads.depth / LINE, _mask_loads(heads))]
         filled = self._clusters(heads) * self.split / task.capabilities.compute_units
-        starting = 1.4 + task.capabilities.launch_microseconds + 0.33 * (blocks > 1) - 0.15 * min(1, filled)
-        return starting + squares * (0.37 + 0.13 * crowd) + merging
+        terms = [
+            1,
+            blocks > 1,
+            max(0, 1 - filled),  # where units stay idle, the next kernel's groups crowd onto them
+            *scoring,
+            *(crowd * x for x in scoring),
+            (self.split > 1) * crowd * heads.width / LINE,
+            self.split > 2,  # larger clusters have fewer places to go
+        ]
+        return weighted(self.name, terms, task.capabilities)
 
     def is_default(self, task: Task) -> bool:
         """It reads all that a mask hides, and nothing overlaps its groups' first copies."""

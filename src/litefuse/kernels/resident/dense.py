@@ -12,6 +12,7 @@ import numpy as np
 from litefuse._support.numeric import ceil_div, round_up
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.candidate import Candidate, Task, insist
+from litefuse.kernels.cost import running, weighted
 from litefuse.kernels.fused.deferred_norm import Deferred
 from litefuse.kernels.fused.parts import is_pointwise, unshaped
 from litefuse.kernels.gemm.operands import FP16
@@ -19,6 +20,7 @@ from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.resident.matmul import Matmul, Placing, Tiling
 from litefuse.kernels.resident.norm import NormalisingMatmul, helpers_for
 from litefuse.kernels.resident.units import (
+    CYCLES_A_MICROSECOND,
     FEW_ROWS,
     HIDDEN_MICROSECONDS,
     SMALL_BUFFERS,
@@ -34,8 +36,6 @@ WARPGROUPS = (1, 1), (2, 1), (3, 1), (1, 2), (2, 2)
 MOST_ROWS, MOST_STAGES, FEWEST_STAGES = 128, 12, 3
 HEIGHTS_OFFERED = 3
 """The least bands that leave each group a compute unit."""
-BYTES_A_MICROSECOND = 85e3
-"""What one compute unit fetches, while all the others do too."""
 NEARLY_FULL = 0.85
 SHORT_MICROSECONDS = 1.5
 """The next kernel takes as long to start and to fetch its weights."""
@@ -97,23 +97,38 @@ class ResidentMma(Tiling, Candidate):
         return self._all_warps <= 32 and wanted <= min(255, 512 // ceil_div(self._all_warps, 4) // 8 * 8)
 
     def estimate(self, task: Task) -> float:
-        """As timed on Hopper, among a transformer's other layers."""
-        dense = self._dense(task)
+        """Among a transformer's other layers."""
+        dense, capabilities = self._dense(task), task.capabilities
         turns, weights = self.turns(as_gemm(dense).k), 2 * LINE * LINE * self.across * self.lines
         # A group that fits beside one of the kernel before finds its first weights there.
-        early = self.stages * (2 * self.shared_bytes < task.capabilities.shared_bytes)
-        fetching = (turns * self.stage_bytes - 0.8 * early * weights) / BYTES_A_MICROSECOND
+        early = self.stages * (2 * self.shared_bytes < capabilities.shared_bytes)
+        fetched = [turns * self.stage_bytes / 1e5, -early * weights / 1e5]
         cycles = max(self.rows / 2, 16 + self.rows / 4)  # few rows wait for the weights to be read
-        multiplying = turns * self.lines * self.warps * cycles / 1750
+        multiplying = turns * self.lines * self.warps * cycles / CYCLES_A_MICROSECOND
+        fetching = running("resident fetch", fetched, capabilities)
         if self.stages < turns:  # a stage is away for a round trip, and while it is multiplied
-            fetching = 0.07 * turns + max(0.84 * fetching, (0.75 * turns + 3 * multiplying) / self.stages)
-        results: float = self.rows * self.warps / 8 / self.split / self.down**0.4
-        ending = results * (0.01 + 0.007 * len(dense.outputs[0].ops))
-        adding = (self.split > 1) * 0.45 + self.board_bytes / 5e4
-        running = max(fetching, multiplying) + (0.1 + 0.4 / turns) * min(fetching, multiplying)
-        running += 0.015 * self.warps + 0.013 * min(turns, 4) + 0.008 * turns
-        is_late = not early or self.stages < turns
-        return 0.74 + 0.5 * is_late + running + adding + ending + task.capabilities.launch_microseconds
+            waits = [turns, turns / self.stages, multiplying / self.stages]
+            fetching = max(
+                running("resident ring", [*fetched, turns], capabilities),
+                running("resident ring's waits", waits, capabilities),
+            )
+        shorter, longer = sorted((fetching, multiplying))
+        results = self.rows * self.warps / 800 / self.split / self.down**0.4
+        terms = [
+            1,
+            not early or self.stages < turns,
+            longer,
+            shorter,
+            shorter / turns,
+            self.warps / 10,
+            min(turns, 4),
+            turns,
+            self.split > 1,
+            self.board_bytes / 1e5,
+            results,
+            results * len(dense.outputs[0].ops),
+        ]
+        return weighted(self.name, terms, capabilities)
 
     def is_default(self, task: Task) -> bool:
         return as_gemm(self._dense(task)).hint.m >= FEW_ROWS
@@ -132,8 +147,8 @@ class ResidentMma(Tiling, Candidate):
         overlaps = 2 * self.shared_bytes < capabilities.shared_bytes
         is_nearly_full = is_fixed(gemm.m) and groups > NEARLY_FULL * capabilities.compute_units
         fills = is_first and overlaps and is_nearly_full
-        running = self.estimate(task) - capabilities.launch_microseconds
-        is_short = not widens and self.split == 1 and running < SHORT_MICROSECONDS
+        length = self.estimate(task) - capabilities.launch_microseconds
+        is_short = not widens and self.split == 1 and length < SHORT_MICROSECONDS
         return Placing(widens, fills, is_short)
 
     def trace(self, task: Task) -> Sequence[Builder]:
@@ -151,9 +166,6 @@ class ResidentNorm(ResidentMma):
     @property
     def _all_warps(self) -> int:
         return super()._all_warps + self.down * helpers_for(self)
-
-    def estimate(self, task: Task) -> float:
-        return 0.1 + 1.07 * super().estimate(task)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         return [NormalisingMatmul(Deferred.of(task), self, self._placing(task)).trace()]

@@ -7,6 +7,7 @@ SMALL_BUFFERS = 3072
 """Bytes of shared memory, at most, for barriers, a few numbers of each row, and alignment."""
 FEW_ROWS = 48
 """With fewer, a layer's direct kernels are faster, and mixing the two kinds costs their overlap."""
+CYCLES_A_MICROSECOND = 1750
 HIDDEN_MICROSECONDS = 0.6
 """About what their neighbours overlap, as timed on Hopper."""
 
