@@ -1,4 +1,4 @@
-"""Time cold and warm loads, each in a new process, with the imports done and the driver started."""
+"""Time cold and warm loads, with the imports done and the driver started."""
 
 import argparse
 import contextlib
@@ -21,13 +21,14 @@ from benchmarks.worker import Worker
 TIMEOUT = 600
 
 
-def steps(path: Path, starter: Path, source: Path | None, cache: Path, options: dict) -> Iterator[float]:
-    """A load counts up to the end of the first call."""
+def steps(caches: dict[Path, Path], starter: Path, source: Path | None, options: dict) -> Iterator:
+    """It loads each model with its cache. A load counts up to the end of the first call."""
     if source:
         sys.path.insert(0, str(source))
     litefuse = importlib.import_module("litefuse")
 
-    def load(file: Path) -> float:
+    def load(file: Path, cache: Path) -> float:
+        os.environ["LITEFUSE_CACHE_DIR"] = str(cache)
         started = time.perf_counter()
         model = litefuse.load(file, **options)
         model(*(np.zeros(info.shape, info.dtype) for info in model.inputs))
@@ -35,21 +36,41 @@ def steps(path: Path, starter: Path, source: Path | None, cache: Path, options: 
         model.close()
         return seconds
 
-    with tempfile.TemporaryDirectory() as os.environ["LITEFUSE_CACHE_DIR"]:
-        yield load(starter)
-    os.environ["LITEFUSE_CACHE_DIR"] = str(cache)
-    yield load(path)
+    own = Path(tempfile.mkdtemp(dir=next(iter(caches.values())).parent))
+    os.environ["CUDA_CACHE_PATH"] = str(own / "cuda")  # or NVRTC would find what earlier processes compiled
+    yield load(starter, own)
+    yield [load(file, cache) for file, cache in caches.items()]
 
 
 def time_loads(jobs: dict, logs: Path) -> dict:
-    """The processes start side by side, and then load one at a time."""
-    workers = {key: Worker(job, logs / f"{number}.log") for number, (key, job) in enumerate(jobs.items())}
-    with contextlib.ExitStack() as stack:
-        for worker in workers.values():
-            stack.callback(worker.stop)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+    """As many processes as there are cores start side by side, and then load one at a time."""
+    keys, at_once, seconds = list(jobs), os.cpu_count(), {}
+    for first in range(0, len(keys), at_once):
+        some = enumerate(keys[first : first + at_once])
+        workers = {key: Worker(jobs[key], logs / f"{number}.log") for number, key in some}
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(at_once) as pool:
+            for worker in workers.values():
+                stack.callback(worker.stop)
             list(pool.map(lambda worker: worker.step(TIMEOUT), workers.values()))
-        return {key: worker.step(TIMEOUT) for key, worker in workers.items()}
+            seconds |= {key: worker.step(TIMEOUT) for key, worker in workers.items()}
+    return seconds
+
+
+def time_precision(models: dict[str, Path], starter: Path, sources: dict, options: dict) -> dict:
+    """Each model's seconds, by the heading of their column."""
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def job(name: str, files: list[Path]) -> partial:
+            caches = {file: Path(scratch, f"{name}{paths.index(file)}") for file in files}
+            return partial(steps, caches, starter, sources[name], options)
+
+        paths = list(models.values())
+        cold = time_loads({(x, name): job(name, [x]) for x in paths for name in sources}, Path(scratch))
+        warm = time_loads({name: job(name, paths) for name in sources}, Path(scratch))
+    columns = {f"cold, {name}": [cold[path, name][0] for path in paths] for name in sources}
+    if "baseline" in sources:
+        columns["cold, ratio"] = list(np.divide(columns["cold, this"], columns["cold, baseline"]))
+    return columns | {f"warm, {name}": warm[name] for name in sources}
 
 
 def main() -> None:
@@ -58,28 +79,18 @@ def main() -> None:
     parser.add_argument("--starter", type=Path, required=True, help="a tiny model, which starts the driver")
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT", help="another commit to compare with")
     parser.add_argument("--backend", default="cuda")
-    parser.add_argument("--precision", default="fp16")
+    parser.add_argument("--precision", nargs="+", default=["fp16", "fp32"])
     arguments = parser.parse_args()
-    models, options = (
-        find_models(arguments.paths),
-        {"backend": arguments.backend, "precision": arguments.precision},
-    )
+    models = find_models(arguments.paths)
     sources = {"this": None} | ({"baseline": arguments.baseline / "src"} if arguments.baseline else {})
-    with tempfile.TemporaryDirectory() as scratch:
-        jobs = {
-            (model, name): partial(
-                steps, path, arguments.starter, source, Path(scratch, f"{name}{n}"), options
-            )
-            for n, (model, path) in enumerate(models.items())
-            for name, source in sources.items()
-        }
-        times = {kind: time_loads(jobs, Path(scratch)) for kind in ("cold", "warm")}
-    columns = [(kind, name) for kind in times for name in sources]
-    rows = {model: [times[kind][model, name] for kind, name in columns] for model in models}
-    rows["geometric mean"] = [geometric_mean(column) for column in zip(*rows.values(), strict=True)]
-    print(f"{'Seconds':28}", *(f"{f'{kind}, {name}':>15}" for kind, name in columns))
-    for model, row in rows.items():
-        print(f"{model:28}", *(f"{seconds:15.3f}" for seconds in row))
+    for precision in arguments.precision:
+        options = {"backend": arguments.backend, "precision": precision}
+        columns = time_precision(models, arguments.starter, sources, options)
+        rows = dict(zip(models, zip(*columns.values(), strict=True), strict=True))
+        rows["geometric mean"] = tuple(map(geometric_mean, columns.values()))
+        print(f"{f'Seconds in {precision}':28}", *(f"{heading:>15}" for heading in columns))
+        for model, row in rows.items():
+            print(f"{model:28}", *(f"{seconds:15.3f}" for seconds in row), flush=True)
 
 
 if __name__ == "__main__":
