@@ -1,5 +1,6 @@
 """The functions and conversions that operators and kernels may use, each with its meaning in NumPy."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -51,6 +52,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "trunc": np.trunc,
 }
+
+
+@functools.lru_cache(64)
+def dtype_name(dtype: DType) -> str:
+    """NumPy takes microseconds to spell it out, each time."""
+    return dtype.name
 
 
 def widened(dtype: DTypeLike) -> DType:

@@ -18,6 +18,7 @@ from litefuse.kernels.candidate import FusionPattern, Task
 from litefuse.kernels.epilogue import Epilogue
 from litefuse.kernels.views import Computed, Memory, Reshaped, View
 
+_SEQUENCES = tuple, list
 SMALL_ARRAY = 4096
 """In bytes. A larger array inside an operator equals only itself."""
 
@@ -80,8 +81,11 @@ class _Walk:
         kind = type(thing)
         if kind is int or kind is str or thing is None:
             return thing
-        if isinstance(thing, tuple | list):
-            return kind, *map(self.key, thing)
+        if isinstance(thing, _SEQUENCES):
+            key: list[Hashable] = [kind]
+            for each in thing:
+                key.append(each if type(each) is int else self.key(each))
+            return tuple(key)
         if isinstance(thing, Memory):
             number = self.memories.setdefault(thing, len(self.memories))
             zero = thing.zero if isinstance(thing, ByteMemory) else None

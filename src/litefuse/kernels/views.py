@@ -6,7 +6,7 @@ import builtins
 import functools
 import math
 import operator
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -14,7 +14,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import DTypeLike
 
-from litefuse._support.numeric import Array, DType, Shape, widened
+from litefuse._support.numeric import Array, DType, Shape, dtype_name, widened
 from litefuse.ir.formula import MAX_UNROLLED, Formula, Math, Scalar
 from litefuse.ir.ops.elementwise import Elementwise, broadcast_coordinates
 from litefuse.ir.sizes import is_fixed
@@ -23,7 +23,7 @@ from litefuse.lang.packed_bytes import to_integer
 
 
 def register_type(dtype: DTypeLike) -> Type:
-    return Type(widened(dtype).name)
+    return Type(dtype_name(widened(dtype)))
 
 
 def _is_finite(values: Array) -> bool:
@@ -78,7 +78,9 @@ def _regrouped(old: Shape, new: Shape) -> list[tuple[list[int], Shape, Shape]]:
     return groups
 
 
-class View(ABC):
+class View:
+    """It is no `ABC`, which would slow down the many tests of a view's class."""
+
     shape: Shape
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from litefuse._support.numeric import DType
+from litefuse._support.numeric import DType, dtype_name
 from litefuse.lang.ir import WARP
 
 
@@ -87,4 +87,6 @@ class Capabilities:
 
     def holds(self, dtype: DType) -> bool:
         """Whether kernels can compute on tensors of this type."""
-        return {"int64": self.int64, "uint64": self.int64, "float64": self.float64}.get(dtype.name, True)
+        return {"int64": self.int64, "uint64": self.int64, "float64": self.float64}.get(
+            dtype_name(dtype), True
+        )

@@ -40,13 +40,13 @@ class Pool:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Any, ...], Expr] = {}
-        self._whole_numbers: dict[tuple[complex, Type], Expr] = {}
-        self._serials = itertools.count()
+        self._constants: dict[tuple[complex, Type], Expr] = {}
+        self.serials = itertools.count()
         self.uniforms: dict[Any, Expr] = {}
         """The sizes and offsets that the host passes in."""
         self.memo: dict[tuple[Any, ...], Any] = {}
         """What the algebra has worked out, by a rule's name and its operands."""
-        self.zero = Expr(self, next(self._serials), "const", INDEX, (), 0, 0, 0)
+        self.zero = Expr(self, next(self.serials), "const", INDEX, (), 0, 0, 0)
         self.false, self.true = (self.make("const", BOOL, (), n, n, n) for n in (0, 1))
 
     def make(
@@ -68,31 +68,18 @@ class Pool:
                 if factors == (1,):
                     return args[0].plus(offset)
                 return self.make(op, type, args, (factors, 0), low - offset, high - offset).plus(offset)
-            found = self._known[key] = Expr(self, next(self._serials), op, type, args, value, low, high)
+            found = self._known[key] = Expr(self, next(self.serials), op, type, args, value, low, high)
         return found
-
-    def shift(self, base: Expr, offset: int) -> Expr:
-        """A new index. `Expr.plus` keeps them."""
-        value: Any
-        if base is self.zero:
-            op, args, value = "const", base.args, offset
-        elif base.op == "sum":
-            op, args, value = "sum", base.args, (base.value[0], offset)
-        else:
-            op, args, value = "sum", (base,), ((1,), offset)
-        made = Expr(self, next(self._serials), op, INDEX, args, value, base.low + offset, base.high + offset)
-        made.base, made.offset = base, offset
-        return made
 
     def uses(self, *types: Type) -> bool:
         return any(value.type in types for value in self._known.values())
 
     def constant(self, number: complex, type: Type) -> Expr:
-        if not isinstance(number, int):
-            return self._new_constant(number, type)
-        found = self._whole_numbers.get((number, type))
+        if not (isinstance(number, int) or (isinstance(number, float) and number)):
+            return self._new_constant(number, type)  # the two zeros would be one key
+        found = self._constants.get((number, type))
         if found is None:
-            found = self._whole_numbers[number, type] = self._new_constant(number, type)
+            found = self._constants[number, type] = self._new_constant(number, type)
         return found
 
     def _new_constant(self, number: complex, type: Type) -> Expr:
@@ -220,10 +207,17 @@ class Expr:
         shifted = base._shifted
         if shifted is None:
             shifted = base._shifted = {}
-        found = shifted.get(offset)
-        if found is None:
-            found = shifted[offset] = self.pool.shift(base, offset)
-        return found
+        elif offset in shifted:
+            return shifted[offset]
+        pool, op, args = base.pool, base.op, base.args
+        value: Any = offset
+        if op == "sum":
+            value = base.value[0], offset
+        elif op != "const":
+            op, args, value = "sum", (base,), ((1,), offset)
+        made = Expr(pool, next(pool.serials), op, INDEX, args, value, base.low + offset, base.high + offset)
+        made.base, made.offset, shifted[offset] = base, offset, made
+        return made
 
     def __add__(self, other: Operand) -> Expr:
         if self.type is not INDEX:
@@ -232,8 +226,7 @@ class Expr:
             return self.plus(other) if other else self
         return indices.add(self, other, 1)
 
-    def __radd__(self, other: Operand) -> Expr:
-        return self + other
+    __radd__ = __add__
 
     def __sub__(self, other: Operand) -> Expr:
         if self.type is not INDEX:
@@ -249,8 +242,7 @@ class Expr:
     def __mul__(self, other: Operand) -> Expr:
         return indices.multiply(self, other) if self.type is INDEX else scalars.arithmetic("mul", self, other)
 
-    def __rmul__(self, other: Operand) -> Expr:
-        return self * other
+    __rmul__ = __mul__
 
     def __truediv__(self, other: Operand) -> Expr:
         if self.type not in FLOATS:
@@ -282,6 +274,8 @@ class Expr:
         return indices.divide(self, int(divisor))
 
     def __floordiv__(self, divisor: Expr | int) -> Expr:
+        if type(divisor) is int and divisor > 0 and self.type is INDEX:
+            return indices.divide(self, divisor)[0]
         return self.__divmod__(divisor)[0]
 
     def __rfloordiv__(self, other: int) -> Expr:

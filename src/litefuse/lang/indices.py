@@ -30,29 +30,32 @@ def terms_of(index: Expr) -> tuple[Terms, int]:
 
 
 def _sum(pool: Pool, terms: Terms) -> Expr:
-    atoms = [atom for atom, factor in terms.items() if factor]
+    """The atoms come in the order of their making."""
+    atoms, factors, low, high = [], [], 0, 0
+    for atom in sorted(terms, key=by_serial):
+        if factor := terms[atom]:
+            atoms.append(atom)
+            factors.append(factor)
+            low += factor * (atom.low if factor > 0 else atom.high)
+            high += factor * (atom.high if factor > 0 else atom.low)
     if not atoms:
         return pool.zero
-    atoms.sort(key=by_serial)
-    factors = tuple([terms[atom] for atom in atoms])
-    if factors == (1,):
+    if factors == [1]:
         return atoms[0]
-    low = high = 0
-    for atom in atoms:
-        factor = terms[atom]
-        low += factor * (atom.low if factor > 0 else atom.high)
-        high += factor * (atom.high if factor > 0 else atom.low)
-    return pool.make("sum", INDEX, tuple(atoms), (factors, 0), low, high)
+    return pool.make("sum", INDEX, tuple(atoms), (tuple(factors), 0), low, high)
 
 
 def add(a: Expr, other: Operand, sign: int) -> Expr:
     pool = a.pool
-    b = pool.unify(a, other)[1]
+    b = other if type(other) is type(a) and other.type is INDEX else pool.unify(a, other)[1]
+    if b.base is pool.zero:
+        return a.plus(sign * b.offset)
     key = "add", a.base, b.base, sign
     total: Expr | None = pool.memo.get(key)
     if total is None:
         total = pool.memo[key] = _add_bases(a.base, b.base, sign)
-    return total.plus(a.offset + sign * b.offset)
+    offset = a.offset + sign * b.offset
+    return total.plus(offset) if offset else total
 
 
 def _add_bases(a: Expr, b: Expr, sign: int) -> Expr:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from litefuse._support.numeric import widened
+from litefuse._support.numeric import dtype_name, widened
 from litefuse.lang.expr import Expr
 from litefuse.lang.tensor_maps import TensorMap
 from litefuse.lang.types import Type
@@ -48,7 +48,7 @@ class Buffer:
 
     @functools.cached_property
     def register_type(self) -> Type:
-        return REGISTER_TYPES[self.dtype.name]
+        return REGISTER_TYPES[dtype_name(self.dtype)]
 
     def __repr__(self) -> str:
         return self.name

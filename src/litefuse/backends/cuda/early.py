@@ -50,6 +50,8 @@ def early_operands(body: Sequence[ir.Statement]) -> tuple[list[Address], list[Ex
 
 def _operands(body: Sequence[ir.Statement]) -> Iterator[Address | Expr]:
     for statement in body:
+        if type(statement) in (ir.Let, ir.Assign):  # the commonest, and slow to get past the patterns
+            continue
         match statement:
             case ir.Load([first, *_]):
                 yield from (Address(first.value.buffer, first.args[0].base), first.args[1])

@@ -7,11 +7,12 @@ tables.
 import dataclasses
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from litefuse._support.numeric import dtype_name
 from litefuse.ir import Check, Handle, Origin, TensorType, VariableTensor
 from litefuse.lang import Expr, Type, cluster_ir, ir, tensor_maps
 from litefuse.lang.expr import Pool
@@ -28,6 +29,7 @@ _CLASSES: dict[str, Any] = {
     if isinstance(each, type) and each.__module__.startswith("litefuse.") and each not in (Expr, ir.Kernel)
 }
 _NESTED = (list, dict)
+_PLAIN = frozenset([int, str, bool, float, type(None)])
 
 
 def fields_of(thing: Any) -> dict[str, Any]:
@@ -48,26 +50,34 @@ class Encoder:
     def encode(self, thing: Any) -> Any:
         """Raises TypeError for what it doesn't know."""
         kind = type(thing)
+        if kind is tuple or kind is list:
+            return self._tagged(kind, thing)
+        if kind in _PLAIN:
+            return thing
         if kind is Expr:
             self._met.add(thing)
             return ["expr", thing.serial]
-        if thing is None or kind in (int, str, bool, float):
-            return thing
-        if kind in (list, tuple):
-            return [kind.__name__, *map(self.encode, thing)]
         if id(thing) in self._shared:
             return ["shared", self._shared[id(thing)]]
+        if _CLASSES.get(kind.__name__) is kind:
+            if isinstance(thing, enum.Enum):
+                return [kind.__name__, thing.name]
+            return self._tagged(kind, thing if isinstance(thing, tuple) else fields_of(thing).values())
         if kind is dict:
             if not all(type(key) is str for key in thing):
                 return ["dict", self.encode(list(thing)), self.encode(list(thing.values()))]
             return {name: self.encode(each) for name, each in thing.items()}
+        if isinstance(thing, np.dtype):
+            return ["dtype", dtype_name(thing)]
         if isinstance(thing, np.integer | np.bool_):
             return thing.item()
-        if isinstance(thing, np.dtype):
-            return ["dtype", thing.name]
-        if _CLASSES.get(kind.__name__) is not kind:
-            raise TypeError(f"a {kind.__name__} can't be stored")
-        return [kind.__name__, thing.name if isinstance(thing, enum.Enum) else self.encode(fields_of(thing))]
+        raise TypeError(f"a {kind.__name__} can't be stored")
+
+    def _tagged(self, kind: type, items: Iterable[Any]) -> list[Any]:
+        encoded = [kind.__name__]
+        for item in items:
+            encoded.append(item if type(item) in _PLAIN else self.encode(item))
+        return encoded
 
     def expressions(self) -> list[list[Any]]:
         """Those met so far and their arguments, in the order of their making, which sums are sorted by."""
@@ -98,18 +108,26 @@ class Decoder:
         if type(data) is not list:
             return data
         tag = data[0]
-        if tag in ("list", "tuple"):
-            items = [self.decode(x) if type(x) in _NESTED else x for x in data[1:]]
-            return items if tag == "list" else tuple(items)
-        contents = data[1]
         match tag:
             case "expr":
-                return self._expressions[contents]
+                return self._expressions[data[1]]
             case "shared":
-                return self._shared[contents]
-            case "dict":
-                return dict(zip(self.decode(contents), self.decode(data[2]), strict=True))
+                return self._shared[data[1]]
             case "dtype":
-                return np.dtype(contents)
+                return np.dtype(data[1])
+        items = [self.decode(x) if type(x) in _NESTED else x for x in data[1:]]
+        match tag:
+            case "tuple":
+                return tuple(items)
+            case "list":
+                return items
+            case "dict":
+                return dict(zip(*items, strict=True))
         kind = _CLASSES[tag]
-        return kind[contents] if type(contents) is str else kind(**self.decode(contents))
+        if isinstance(kind, enum.EnumMeta):
+            return kind[items[0]]
+        return (
+            kind(*items)
+            if issubclass(kind, tuple)
+            else kind(**dict(zip(_field_names(kind), items, strict=True)))
+        )

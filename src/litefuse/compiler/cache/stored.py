@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -80,7 +81,7 @@ def to_bytes(stored: Stored) -> list[bytes | memoryview]:
         "had_budget": stored.had_budget,
         "weights": list(weights),
         "sections": [len(section) for section in sections],
-        "kernels": [[Encoder().encode(_head(kernel)), kernel.has_grid_dependency_wait] for kernel in kernels],
+        "kernels": [[_encoded_head(kernel), kernel.has_grid_dependency_wait] for kernel in kernels],
         "plans": Encoder(kernels).encode(plans),
         "executable": Encoder(stored.plans).encode(stored.executable),
     }
@@ -107,17 +108,18 @@ def from_bytes(contents: memoryview) -> Stored:
 
 def _first_twins(kernels: Iterable[Kernel]) -> dict[Kernel, Kernel]:
     """Equal layers print the same source, and so need only one body. Those without a source stay apart."""
-    firsts: dict[bytes, Kernel] = {}
-    return {
-        kernel: firsts.setdefault(_json(Encoder().encode(_head(kernel))), kernel)
-        if kernel.sources
-        else kernel
-        for kernel in kernels
-    }
+    by_sources: dict[tuple[str, ...], list[Kernel]] = defaultdict(list)
+    twins = {}
+    for kernel in dict.fromkeys(kernels):
+        alike = by_sources[tuple(kernel.sources.values())] if kernel.sources else []
+        twins[kernel] = next((x for x in alike if _encoded_head(x) == _encoded_head(kernel)), kernel)
+        if twins[kernel] is kernel:
+            alike.append(kernel)
+    return twins
 
 
-def _head(kernel: Kernel) -> dict[str, Any]:
-    return {name: value for name, value in fields_of(kernel).items() if name != "body"}
+def _encoded_head(kernel: Kernel) -> Any:
+    return Encoder().encode({name: value for name, value in fields_of(kernel).items() if name != "body"})
 
 
 def _body_bytes(kernel: Kernel) -> bytes:

@@ -84,7 +84,8 @@ def _tensor_count(task: Task) -> int:
 
 
 def _has_kernel(pattern: Task) -> bool:
-    for family in FAMILIES[type(pattern.op)]:
+    """Chains are registered last and asked first, since equal blocks share their answer."""
+    for family in reversed(FAMILIES[type(pattern.op)]):
         with suppress(Refusal):
             if family is not Unfused and family.likeliest(pattern, 1):
                 return True

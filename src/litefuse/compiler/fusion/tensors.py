@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from litefuse._support.numeric import LARGEST_FP16
+from litefuse._support.numeric import LARGEST_FP16, dtype_name
 from litefuse.errors import UnsupportedError
 from litefuse.ir import Graph, Node, Storage, Value
 from litefuse.ir.compose import unshaped
@@ -37,7 +37,7 @@ class TensorTable:
     def __getitem__(self, value: Value) -> Memory:
         value = unshaped(value)
         if value not in self._memories:
-            if value.dtype.name not in REGISTER_TYPES:
+            if dtype_name(value.dtype) not in REGISTER_TYPES:
                 raise UnsupportedError(f"tensors of type {value.dtype} are not implemented")
             is_fp16 = value.dtype == np.float32 and value not in self._full and self._wants_fp16(value)
             data = value.data

@@ -259,10 +259,8 @@ class _Lowerer:
             tensor = frame.function.tensors[number]
             if isinstance(value, Value):
                 require_within_limits(value.shape)
-                wanted = tensor.inner_dtype
-                require(
-                    value.dtype == wanted, f"it gives {value.dtype}, but the file says {tensor.outer_dtype}"
-                )
+                if value.dtype != tensor.inner_dtype:
+                    raise ShapeError(f"it gives {value.dtype}, but the file says {tensor.outer_dtype}")
                 value.name = value.name or tensor.name
             self._frames.put(frame, number, value)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from litefuse._support.numeric import dtype_name
 from litefuse.ir import Op
 from litefuse.ir.ops.dequantize import Dequantize
 from litefuse.ir.ops.linear import Conv, Depthwise, MatMul, OverlapAdd, Unfold
@@ -117,7 +118,7 @@ def _store(destination: Destination) -> dict[str, Any]:
 
 
 def _tensor(memory: Memory, shape: Iterable[int]) -> str:
-    name = memory.dtype.name
+    name = dtype_name(memory.dtype)
     return f"{_TYPES.get(name, name)}[{','.join(map(str, _numbers(shape)))}]"
 
 
