@@ -38,8 +38,8 @@ def detector(g):
     for number in range(7):
         x = softmax(conv(x, 8))
         if number in (2, 6):
-            scores.append(reshape(conv(x, 3 + number), 1, -1))
-    return concat(scores), dense(mean(x, (1, 2), False), 9).op("LOGISTIC")
+            scores.append(reshape(conv(x, 3 + number, (1, 2)), 1, -1))
+    return concat(scores), dense(mean(x, (1, 2), False).op("TANH"), 9).op("LOGISTIC")
 
 
 SPOTTER, DETECTOR = Case("spotter", spotter, call_count=3), Case("detector", detector)

@@ -12,7 +12,7 @@ from litefuse.compiler import pipeline
 from litefuse.compiler.registry import Unfused
 from tests.operators.cases import all_cases
 from tests.operators.cases.rewrites import rms_norm
-from tests.support import bulk_layers, chain_layers, packed_layers, resident_layers
+from tests.support import bulk_layers, chain_layers, packed_layers, resident_layers, tail_layers
 from tests.support.attention import cached_attention, updated, variable
 from tests.support.case import CaseList, args
 from tests.support.control import assign
@@ -306,6 +306,7 @@ FAMILIES = [
     Family("fused chain", chain_layers.CHAINS, tensor_cores=True, needs="async_copy", thinning=2),
     Family("summed chain", chain_layers.GATES, tensor_cores=True, needs="async_copy", thinning=3),
     Family("unfused", ["convs_that_compute_their_inputs"]),
+    Family("pooled dense", tail_layers.TAILS, floats_too=True, needs="warpgroup_mma", thinning=2),
     Family("fused excite", variants("excite_gate")),
     Family("fused norm matmul", variants("norm_and_dense"), tensor_cores=True, floats_too=True),
     Family("deferred norm", variants("stored_norm_and_dense"), tensor_cores=True, thinning=2),
@@ -333,6 +334,7 @@ def case_named(name):
             *bulk_layers.cases,
             *chain_layers.cases,
             *resident_layers.cases,
+            *tail_layers.cases,
             *all_cases(),
         )
         if case.name == name

@@ -12,6 +12,7 @@ from litefuse.compiler.fusion.chains import JOINERS
 from litefuse.compiler.fusion.fused_ops import FusedOp, with_parts
 from litefuse.compiler.fusion.grouping import group_nodes
 from litefuse.compiler.fusion.patterns import join_patterns
+from litefuse.compiler.fusion.siblings import join_siblings
 from litefuse.compiler.fusion.states import join_writes, state_updates
 from litefuse.compiler.fusion.tables import share_tables
 from litefuse.compiler.fusion.tasks import make_task
@@ -20,7 +21,7 @@ from litefuse.compiler.memory.branches import Order
 from litefuse.compiler.memory.layout import Port, Template, UnplacedLaunch
 from litefuse.compiler.merging.heads import with_heads_joined
 from litefuse.compiler.merging.tiny import may_merge, merged
-from litefuse.compiler.registry import Unfused
+from litefuse.compiler.registry import FAMILIES, Unfused
 from litefuse.compiler.results import value_numbers, with_results
 from litefuse.errors import UnsupportedError
 from litefuse.ir import Graph, Node, Value, origins_of
@@ -31,6 +32,7 @@ from litefuse.ir.ops.movement import Reshape
 from litefuse.ir.sizes import Mode, Sizes
 from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.fused.parts import read_by, written_by
+from litefuse.kernels.fused.pooled_dense import MeanAndDense
 from litefuse.lang import Capabilities, Kernel
 from litefuse.runtime.plan import Launch, Plan
 
@@ -69,10 +71,13 @@ def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[Fus
     _refuse(faults)
     share_tables([fused_op.task for fused_op in fused_ops])
     fused_ops = join_writes(list(map(with_attention_parts, fused_ops)))
-    if capabilities.branches and capabilities.clusters:
-        _mark_company([fused_op.task for fused_op in fused_ops])
+    _mark_company(fused_ops, capabilities)
     lasting = {tensors[value] for value in _lasting(graph)}
-    return join_patterns(fused_ops, lasting, JOINERS), tensors
+    fused_ops = join_patterns(fused_ops, lasting, (x for x in FAMILIES if x is not MeanAndDense), JOINERS)
+    # Blocks have the first call on a convolution, but a classifier's tail may end in several heads.
+    if len(joined := join_siblings(fused_ops)) < len(fused_ops):
+        _mark_company(joined, capabilities)
+    return join_patterns(joined, lasting, [MeanAndDense], JOINERS), tensors
 
 
 @collector_paused()
@@ -130,7 +135,10 @@ def build_plan(
     return build_template(graph, capabilities, fp16, Sizes(), choose, on_kernel).plan()
 
 
-def _mark_company(tasks: list[Task]) -> None:
+def _mark_company(fused_ops: list[FusedOp], capabilities: Capabilities) -> None:
+    if not (capabilities.branches and capabilities.clusters):
+        return
+    tasks = [fused_op.task for fused_op in fused_ops]
     order, reach = Order(list(map(read_by, tasks)), list(map(written_by, tasks))), -1
     for number, (task, last) in enumerate(zip(tasks, order.overlaps_until, strict=True)):
         overlaps, reach = last > number or reach >= number, max(reach, last)

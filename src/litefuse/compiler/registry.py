@@ -35,6 +35,7 @@ from litefuse.kernels.fused.inverted.shapes import ExpandAndFilter, FilterAndPro
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul, NormAndMatmul
 from litefuse.kernels.fused.parts import parts_of
+from litefuse.kernels.fused.pooled_dense import MeanAndDense, PooledDense
 from litefuse.kernels.fused.stem import FusedStem, StemAndPool
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
@@ -129,6 +130,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     ConvolutionChain: [Unfused, FusedChain],
     GatedChain: [Unfused, FusedChain],
     ChainAndGate: [Unfused, SummedChain],
+    MeanAndDense: [Unfused, PooledDense],
 }
 """An operator has the families of its own class, or else of its nearest base."""
 

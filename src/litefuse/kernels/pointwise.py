@@ -63,6 +63,7 @@ class Pointwise(Candidate):
             instructions=instructions,
             code=instructions,
             group_bytes=self.threads * loads * max(8, self.lanes * task.storage.itemsize) / 2,
+            narrow_stores=self.pixels * (self.pixels > 1 and channels * task.storage.itemsize < 64),
         )
 
     def estimate(self, task: Task) -> float:

@@ -176,6 +176,8 @@ class _Sketch:
             stem = apply(Conv(_WINDOW), image, self.weights(16, 3, 3, 4))
             pooled = apply(MaxPool(Window((3, 3), (2, 2), padding=((1, 1), (1, 1)))), stem)
             self.outputs["stem and pool"] = pooled
+            means = apply(Reduce("mean", range(1, 3)), self.input(1, 3, 5, 72))
+            self.outputs["mean and dense layer"] = self._dense(means, 24)
             stored = self._dense(image, 16)
             self.outputs["convolution by bulk copies"] = apply(
                 Conv(_WINDOW), stored, self.weights(8, 3, 3, 16)

@@ -110,7 +110,7 @@ def test_a_concat_is_one_tensor_and_scratch_is_many(monkeypatch):
 
     def build(g):
         x = g.input((1, 8, 8, 16))
-        return conv(conv(x, 16, 3).op("CONCATENATION", conv(x, 16, 3), axis=3), 4)
+        return conv(conv(x, 16, 3).op("CONCATENATION", conv(x.op("ABS"), 16, 3), axis=3), 4)
 
     report = explained(build_model(build))
     assert_consistent(report)

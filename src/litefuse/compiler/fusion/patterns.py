@@ -1,7 +1,7 @@
 """Joins chains of fused operators into fusion patterns, where the device has a kernel for the whole."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
@@ -17,13 +17,16 @@ Joiner: TypeAlias = Callable[[list[FusedOp], Container[Memory]], list[FusedOp]]
 
 
 def join_patterns(
-    fused_ops: list[FusedOp], lasting: Container[Memory], joiners: Mapping[type, Joiner]
+    fused_ops: list[FusedOp],
+    lasting: Container[Memory],
+    kinds: Iterable[type],
+    joiners: Mapping[type, Joiner],
 ) -> list[FusedOp]:
-    """A fusion pattern may be a part of a kind that is registered after its own.
+    """A fusion pattern may be a part of a later kind.
 
     `joiners` are for the kinds that are no chain of a fixed length.
     """
-    for kind in FAMILIES:
+    for kind in kinds:
         if issubclass(kind, FusionPattern):
             fused_ops = joiners.get(kind, partial(join, kind, _has_kernel))(fused_ops, lasting)
     return fused_ops

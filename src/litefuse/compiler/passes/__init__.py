@@ -15,6 +15,7 @@ from litefuse.compiler.passes.layer_norm import RecogniseLayerNorm
 from litefuse.compiler.passes.merge_moves import MergeMoves
 from litefuse.compiler.passes.no_ops import DropNoOps
 from litefuse.compiler.passes.pad_into_conv import PadIntoConv
+from litefuse.compiler.passes.pool_after_conv import PoolAfterConv
 from litefuse.compiler.passes.projections import MergeProjections
 from litefuse.compiler.passes.rotary import RecogniseRotary
 from litefuse.compiler.passes.rounded_products import RoundProducts
@@ -39,7 +40,7 @@ ROUNDS: list[list[Transformation]] = [
         AffineAfterConv(),
         AffineBeforeConv(),
     ],
-    [MergeProjections()],
+    [MergeProjections(), PoolAfterConv()],
     [AffineBeforeMergedConv()],
     [MergeHeadNorms(), RecogniseRotary(), UpdateAlongOneAxis()],
     [RoundProducts()],

@@ -25,6 +25,7 @@ from litefuse.kernels.fused.inverted.kernel import FusedInvertedResidual
 from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
+from litefuse.kernels.fused.pooled_dense import PooledDense
 from litefuse.kernels.fused.stem import FusedStem
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
@@ -86,6 +87,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     PackedMma: "packed_mma",
     PackedWarpgroupMma: "packed_warpgroup_mma",
     Pointwise: "pointwise",
+    PooledDense: "pooled_dense",
     QueueSuppression: "queue_suppression",
     ResidentMma: "resident_mma",
     ResidentNorm: "resident_norm",

@@ -19,6 +19,7 @@ def pipeline_terms(s: Schedule, source: Input, problem: Problem, capabilities: C
     jobs = source.tiles * ceil_div(problem.gemm.n, s.columns)
     # Clusters lie within one of the chip's parts, whose last few units they can't use.
     usable = where(s.split > 4, units * 17 // 22, where(s.split > 2, units * 10 // 11, units))
+    usable = where(s.split == 3, units * 39 // 44, usable)
     tiles = ceil_div(jobs, maximum(1, usable // s.split))
     steps = s.rows // BLOCK * source.taps * source.line_bytes // STEP_BYTES
     weights = s.columns * source.taps * source.line_bytes
