@@ -6,9 +6,11 @@ Capturing one from a stream would make a wait for the whole device fail in every
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from litefuse._support.numeric import ceil_div
+from litefuse.backends.cuda.branches import longest_first
 from litefuse.backends.cuda.driver import check, cu, entered
 from litefuse.backends.cuda.functions import WHOLE_CARVEOUT, CudaFunction
 from litefuse.backends.cuda.memory import address_of, on_drop
@@ -63,19 +65,24 @@ class Graph(Recording):
         """A copy waits for all before it. Among the dispatches, branches run side by side."""
         last: list[_Node] = []
         dispatched: list[_Node] = []
-        ends: dict[_Node, None] = {}
-        for command, nodes in zip(commands, self._nodes, strict=True):
-            if isinstance(command, Copy):
-                for node in nodes:
-                    self._add(node, list(ends) or last)
-                    last, ends = [node], {}
+        pairs = zip(commands, self._nodes, strict=True)
+        for are_copies, run in groupby(pairs, key=lambda pair: isinstance(pair[0], Copy)):
+            if are_copies:
+                for node in (node for _, nodes in run for node in nodes):
+                    self._add(node, last)
+                    last = [node]
                 continue
-            after = dispatched[-1:] if command.after is None else [dispatched[n] for n in set(command.after)]
-            self._add(nodes[0], after or last)
-            dispatched += nodes
-            for node in after:
-                ends.pop(node, None)
-            ends[nodes[0]] = None
+            waits: dict[int, Sequence[int]] = {}
+            for number, (command, nodes) in enumerate(run, len(dispatched)):
+                assert not isinstance(command, Copy)
+                waits[number] = range(number)[-1:] if command.after is None else sorted(set(command.after))
+                dispatched += nodes
+            ends = dict.fromkeys(waits)
+            for number, after in longest_first(waits):
+                self._add(dispatched[number], [dispatched[n] for n in after] or last)
+                for other in after:
+                    ends.pop(other, None)
+            last = [dispatched[number] for number in ends]
 
     def _add(self, node: _Node, after: list[_Node]) -> None:
         handles = [other.handle for other in after]

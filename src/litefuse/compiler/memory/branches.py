@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
-WORTHWHILE = 0.9
-"""Branches cost memory and time to start, so the longest chain must be at most this share of the launches."""
+WORTHWHILE = 0.05
+"""Branches cost memory and time to start, so this share of the launches must lie beside the longest chain."""
+FEW_LAUNCHES = 10
+"""A shorter plan's time is the host's, which takes as long over branches as the device over one launch."""
 STRETCH = 256
 """So many launches may be reordered among themselves. It bounds the streams, and the tensors kept apart."""
 
@@ -34,7 +36,8 @@ class Order:
         depths: list[int] = []
         for after in self.after:
             depths.append(1 + max((depths[other] for other in after), default=0))
-        self.is_worthwhile = max(depths, default=0) <= WORTHWHILE * len(depths) - 1
+        beside = len(depths) - max(depths, default=0)
+        self.is_worthwhile = beside >= (2 if len(depths) < FEW_LAUNCHES else WORTHWHILE * len(depths))
 
 
 def _dependencies(reads: Accesses, writes: Accesses, first_leads: bool) -> list[list[int]]:
