@@ -92,11 +92,15 @@ class SearchSpace(Candidate):
     @classmethod
     @abstractmethod
     def settings(cls: type[Family], task: Task) -> Family:
-        """All that can run the task on its device, as arrays. Raises Refusal."""
+        """As arrays: all that can run the task, and any that `weigh` drops. Raises Refusal."""
 
     @abstractmethod
     def microseconds(self, task: Task) -> float:
         """The estimate, for one setting or many."""
+
+    def weigh(self, task: Task) -> tuple[Any, float]:
+        """Which of many settings can run, and their estimates. Both may follow from the same work."""
+        return slice(None), self.microseconds(task)
 
     def only(self: Family, wanted: Any) -> Family:
         """Those of many settings for which a condition holds."""
@@ -107,8 +111,8 @@ class SearchSpace(Candidate):
         if cls not in task.notes:
             many = cls.settings(task)
             fields = list(vars(many).values())
-            times = np.asarray(many.microseconds(task) if len(fields[0]) else [])
-            task.notes[cls] = _Estimated(fields, times, {})
+            fits, times = many.weigh(task) if len(fields[0]) else (slice(None), [])
+            task.notes[cls] = _Estimated([x[fits] for x in fields], np.asarray(times)[fits], {})
         estimated: _Estimated = task.notes[cls]
         return estimated
 

@@ -55,15 +55,17 @@ class DirectMma(SearchSpace):
                 (1, 2, 4) if gemm.a_cost <= 4 else (1,), sorted(widths), (1, 2, 4, 8), sorted(splits)
             )
         )
-        each = each.only(
+        return each.only(
             (each.rows * each.warps < 2 * down)
             & (each.columns <= across)
             & (each.rows * each.columns <= 16)
             & (each.warps * each.split <= 16)
         )
-        work = each.work(task)
+
+    def weigh(self, task: Task) -> tuple[bool, float]:
+        work, capabilities = self.work(task), task.capabilities
         has_registers = work.threads * (work.registers + 32) <= 65536
-        return each.only(has_registers & can_launch(work, task.capabilities))
+        return has_registers & can_launch(work, capabilities), microseconds(self.name, work, capabilities)
 
     def _turns(self, gemm: Gemm) -> tuple[int, int, float]:
         """How many turns there are, how many are in flight, and the registers that one takes."""

@@ -88,8 +88,11 @@ class StagedMma(SearchSpace):
             & (columns < 2 * gemm.n)
             & (minimum(rows, columns) * chunks >= each._threads)
             & ((rows + columns) * chunks <= 12 * each._threads)
-            & can_launch(each.work(task), task.capabilities)
         )
+
+    def weigh(self, task: Task) -> tuple[bool, float]:
+        work = self.work(task)
+        return can_launch(work, task.capabilities), self._microseconds(work, task)
 
     def _shared_bytes(self, capabilities: Capabilities) -> int:
         pitch = self.depth + _stages_for(capabilities).padding
@@ -135,7 +138,10 @@ class StagedMma(SearchSpace):
         return self.work(task).code
 
     def microseconds(self, task: Task) -> float:
-        return microseconds(self.name, self.work(task), task.capabilities)
+        return self._microseconds(self.work(task), task)
+
+    def _microseconds(self, work: Work, task: Task) -> float:
+        return microseconds(self.name, work, task.capabilities)
 
     def wants_wide(self, task: Task) -> bool:
         return self.depth * self.kind.dtype.itemsize > TURN_BYTES

@@ -48,7 +48,6 @@ class WarpgroupMma(StagedMma):
             & (rows < 2 * gemm.m)
             & (columns < 2 * gemm.n)
             & ((depth <= line) | ((gemm.k >= 8 * line) & (rows <= 64)))
-            & (each.work(task).shared_bytes <= task.capabilities.shared_bytes)
         )
 
     def work(self, task: Task) -> Work:
@@ -66,10 +65,10 @@ class WarpgroupMma(StagedMma):
             shared_bytes=ring_bytes + exchange_bytes(self.rows, self.columns, self.split),
         )
 
-    def microseconds(self, task: Task) -> float:
+    def _microseconds(self, work: Work, task: Task) -> float:
         """The estimate was fitted to convolutions, whose wide layout a dense layer doesn't have."""
         is_narrow = self.kind is FP16 and task.op.name == "fully_connected"
-        return super().microseconds(task) * (1.2 if is_narrow else 1)
+        return super()._microseconds(work, task) * (1.2 if is_narrow else 1)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, gemm = Builder(task.capabilities), as_gemm(task)

@@ -39,6 +39,13 @@ class UnfusedPrologue(Candidate):
         for prologue in likeliest([Pointwise], first, PROLOGUES_OFFERED):
             yield from (cls(prologue, matmul) for matmul in matmuls)
 
+    @classmethod
+    def likeliest(cls, task: Task, count: int) -> list[Candidate]:
+        if count > 1:
+            return super().likeliest(task, count)
+        first, second = _split(task)
+        return list(map(cls, likeliest([Pointwise], first, 1), likeliest(MATMULS, second, 1)))
+
     def is_default(self, task: Task) -> bool:
         return task.inputs[0].cost > CHEAP_LOADS and self.matmul.is_default(_split(task)[1])
 

@@ -19,5 +19,12 @@ class TiledCandidate(SearchSpace):
     def code_size(self, task: Task) -> float:
         return self.work(task).code
 
+    def _fits(self, tiling: Tiling, task: Task) -> bool:
+        return tiling.fits(task.capabilities)
+
+    def weigh(self, task: Task) -> tuple[bool, float]:
+        tiling = self._tiling(layers_of(task))
+        return self._fits(tiling, task), microseconds(self.name, tiling.work, task.capabilities)
+
     def microseconds(self, task: Task) -> float:
         return microseconds(self.name, self.work(task), task.capabilities)

@@ -46,10 +46,11 @@ class FusedInvertedResidual(TiledCandidate):
             if 2 <= down * across <= 16 and channels <= layers.widest_lanes * WARP * down * across
         ]
         insist(bool(shares), "none of its settings fits the device")
-        each = cls(*combinations(tiles_of(layers), shares))
-        tiling = each._tiling(layers)
-        has_pixels = 16 * tiling.expansion.rows * (each.warps_down - 1) < math.prod(tiling.computed)
-        return each.only(has_pixels & tiling.fits(task.capabilities))
+        return cls(*combinations(tiles_of(layers), shares))
+
+    def _fits(self, tiling: Tiling, task: Task) -> bool:
+        has_pixels = 16 * tiling.expansion.rows * (self.warps_down - 1) < math.prod(tiling.computed)
+        return has_pixels & tiling.fits(task.capabilities)
 
     def _tiling(self, layers: Layers) -> Tiling:
         return Tiling(layers, **vars(self))

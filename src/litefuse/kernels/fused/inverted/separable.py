@@ -36,8 +36,7 @@ class FusedSeparable(TiledCandidate):
         widths = sorted({round_up(ceil_div(layers.outputs, parts), 8) for parts in (1, 2, 3, 4, 8)})
         warps = [n for n in (2, 4, 8, 12, 16) if layers.channels <= layers.widest_lanes * WARP * n]
         insist(bool(warps), "none of its settings fits the device")
-        each = cls(*combinations(tiles_of(layers), widths, warps))
-        return each.only(each._tiling(layers).fits(task.capabilities))
+        return cls(*combinations(tiles_of(layers), widths, warps))
 
     def _tiling(self, layers: Layers) -> Tiling:
         return Tiling(layers, self.height, self.width, layers.channels, self.warps, 1, self.columns)
