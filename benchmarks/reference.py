@@ -101,9 +101,12 @@ def _with_rounding_noise(content: bytes) -> bytes:
     model = schema.Model.GetRootAs(changed)
     main = model.Subgraphs(0)
     random = np.random.default_rng(0)
-    for tensor in map(main.Tensors, range(main.TensorsLength())):
+    tensors = list(map(main.Tensors, range(main.TensorsLength())))
+    # A converter keeps equal bytes once, so a float's zero may be an index too.
+    exact = {tensor.Buffer() for tensor in tensors if tensor.Type() not in last_bits}
+    for tensor in tensors:
         buffer = model.Buffers(tensor.Buffer())
-        if tensor.Type() in last_bits and buffer.DataLength():
+        if tensor.Buffer() not in exact and buffer.DataLength():
             bit = last_bits[tensor.Type()]
             words = buffer.DataAsNumpy().view(bit.dtype)
             words ^= random.integers(2, size=words.size, dtype=bool) * bit

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from benchmarks.measure import cell_steps
-from benchmarks.reference import Case, relative_error
+from benchmarks.reference import Case, make_case, relative_error
 from benchmarks.runtimes import Runtime
 from benchmarks.runtimes.litert_runner import hardware_adapter
+from tests.support.builder import Builder
+from tests.support.editing import edited
 
 WANT = np.array([30, 40], np.float32)
 
@@ -32,6 +34,17 @@ def test_a_runner_must_follow_its_inputs(answer, is_right, cache):
     case = Case([[WANT], [WANT + 1]], [[2 * WANT], [2 * WANT + 2]], {"fp32": [1e-3]})
     found = next(cell_steps(runtime, None, case, cache))
     assert (found["error"] <= found["limit"]) == is_right
+
+
+def test_rounding_noise_spares_an_index_that_shares_its_bytes_with_a_float(tmp_path):
+    def share(model):
+        floats, indices = (x for x in model.subgraphs[0].tensors if x.buffer)
+        indices.buffer = floats.buffer
+
+    g, path = Builder(0), tmp_path / "model.tflite"
+    added = g.input((16,)) + g.constant(np.zeros(16, np.float32))
+    path.write_bytes(edited(g.finish(added.op("GATHER", np.zeros(16, np.int32))), share))
+    assert make_case(path, None).limits["fp16"] == [2e-2]
 
 
 def test_litert_must_have_chosen_a_real_gpu():
