@@ -92,6 +92,29 @@ def separable(g):
     return conv(depthwise(depthwise(x, stride=2), activation="RELU6"), 21)
 
 
+def _saturated_projection(g, hidden):
+    """Most hidden values are the byte 255, and the weights at their ends. Sums pass 2²⁴, and cancel."""
+    channels = hidden.shape[3]
+    filtered = depthwise(hidden, activation="RELU6", bias=g.random((channels,), 5.5, 7.0))
+    signs = np.where(np.arange(channels) < channels // 2, 1, -1) * g.rng.choice([-1, 1], (8, 1, 1, 1))
+    return conv(filtered, weights=g.constant((signs * g.uniform(signs.shape, 0.99, 1.0)).astype(np.float32)))
+
+
+def saturated_block(g):
+    return _saturated_projection(g, conv(conv(lopsided(g, (1, 3, 5, 3)), 8), 1152, activation="RELU6"))
+
+
+def saturated_separable(g):
+    return _saturated_projection(g, lopsided(g, (1, 3, 5, 1152)))
+
+
+def saturated_stems(g):
+    """The deepest window of a first layer, with its image and its weights at their ends."""
+    x, signs = g.input((1, 13, 15, 4), 0.97, 1.0), g.rng.choice([-1, 1], (16, 1, 1, 1))
+    weights = g.constant((signs * g.uniform((16, 7, 7, 4), 0.98, 1.0)).astype(np.float32))
+    return conv(pool(conv(x, weights=weights, stride=2), "MAX", 3, stride=2), 8, 2)
+
+
 def _deep(g, dtype, is_padded):
     """Inputs and weights at their ends. Sums pass 2²⁶ on the way, and cancel to little."""
     limits, shape, half = np.iinfo(dtype), (1, 5, 7, 512) if is_padded else (1, 7, 9, 512), 256
@@ -139,6 +162,9 @@ UNSIGNED = ["deep-uint8", "padded_with_zero_point-uint8", "odd-uint8", "bottlene
 BOTH = [name for pair in zip(SIGNED, [*UNSIGNED, "odd-int8"], strict=True) for name in pair][:-1]
 FEW_ROWS = ["few_rows-int8", "few_rows-uint8"]
 BLOCKS = ["inverted_residual-int8", "strided_block-uint8", "inverted_residual-uint8", "strided_block-int8"]
+BLOCKS += ["saturated_block-int8", "saturated_block-uint8"]
+SEPARABLE = ["separable-uint8", "separable-int8", "saturated_separable-int8", "saturated_separable-uint8"]
+STEMS = ["saturated_stems-int8", "saturated_stems-uint8"]
 
 INTEGER_FAMILIES = [
     Family("integer warpgroup mma", SIGNED, needs="warpgroup_mma"),
@@ -149,13 +175,13 @@ INTEGER_FAMILIES = [
     ),
     Family("staged integer mma", BOTH, needs="integer_mma"),
     Family("direct integer mma", BOTH + FEW_ROWS, needs="integer_mma"),
-    Family("first layer mma", ["first_layers-int8", "first_layers-uint8"], needs="integer_mma"),
-    Family("integer stem", ["stems-int8", "stems-uint8"], needs="warpgroup_mma"),
+    Family("first layer mma", ["first_layers-int8", "first_layers-uint8", *STEMS], needs="integer_mma"),
+    Family("integer stem", ["stems-int8", "stems-uint8", *STEMS], needs="warpgroup_mma"),
     Family("staged dot", BOTH, needs="prefers_bytes"),
     Family("direct dot", BOTH + FEW_ROWS, needs="prefers_bytes"),
     Family("fused inverted residual", BLOCKS, needs="integer_mma"),
     Family("streamed inverted residual", BLOCKS, needs="warpgroup_mma"),
-    Family("fused separable", ["separable-uint8", "separable-int8"], needs="integer_mma"),
-    Family("unfused", ["separable-int8"], needs="prefers_bytes"),
+    Family("fused separable", SEPARABLE, needs="integer_mma"),
+    Family("unfused", SEPARABLE[1:3], needs="prefers_bytes"),
 ]
 """Their `case_names` are for `layers_named`."""
