@@ -11,6 +11,7 @@ import uuid
 
 import pytest
 
+from litefuse.compiler.merging import dealing
 from tests.operators.cases import all_cases
 from tests.support import brief
 from tests.support.case import Case
@@ -48,6 +49,7 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if _target_takes_case(item)]
     if config.getoption("brief"):
         items[:] = brief.sample(items)
+        dealing.MOST_RANKS = 3  # the simulator runs a cluster's groups one by one
 
 
 def pytest_collection_finish():

@@ -7,7 +7,7 @@ import pytest
 
 from litefuse.backends.cuda.capabilities import cuda_capabilities
 from litefuse.backends.simulator import SimulatedDevice
-from litefuse.compiler.merging import tiny
+from litefuse.compiler.merging import group, tiny
 from litefuse.lang.simulator import Fault
 from tests.support.attention import variable
 from tests.support.case import Case
@@ -17,7 +17,7 @@ from tests.support.forcing import ForcedDevice
 from tests.support.layers import concat, conv, dense, layer_norm, mean, pad_image, reshape, softmax
 from tests.support.targets import TARGETS, Target
 
-HOPPER = cuda_capabilities((9, 0))
+AMPERE, HOPPER = cuda_capabilities((8, 0)), cuda_capabilities((9, 0))
 
 
 def spotter(g):
@@ -61,20 +61,22 @@ def test_a_tiny_model_is_a_few_launches(own):
     assert len(choices) <= (2 if device.capabilities.async_copy else 8)
 
 
-def test_stages_are_cut_where_shared_memory_ends():
-    device = ForcedDevice(SimulatedDevice(replace(HOPPER, shared_bytes=38 << 10)))
+@pytest.mark.parametrize(("capabilities", "kib"), [(AMPERE, 38), (HOPPER, 8)], ids=["group", "cluster"])
+def test_stages_are_cut_where_shared_memory_ends(capabilities, kib):
+    device = ForcedDevice(SimulatedDevice(replace(capabilities, shared_bytes=kib << 10)))
     Target("cramped", lambda: device).check(SPOTTER)
     assert 2 < len(device.plans[-1].launches) < 8
 
 
 def test_the_simulator_sees_a_missing_barrier_between_stages(monkeypatch):
-    monkeypatch.setattr(tiny, "_levels", lambda run: [run])
+    monkeypatch.setattr(group, "_levels", lambda run: [run])
     with pytest.raises(Fault, match="race"):
-        Target("racing", lambda: ForcedDevice(SimulatedDevice(HOPPER))).check(SPOTTER)
+        Target("racing", lambda: ForcedDevice(SimulatedDevice(AMPERE))).check(SPOTTER)
 
 
 @on(*HOPPERS[1:])
-def test_heads_share_a_launch(own):
+def test_heads_share_a_launch(own, monkeypatch):
+    monkeypatch.setattr(tiny, "MOST", 0)  # as if they were too many to be stages
     own.check(DETECTOR)
     last = plan_of(DETECTOR.model, HOPPER).launches[-1]
     assert last.choice.startswith("SideBySide(")

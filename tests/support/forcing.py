@@ -320,6 +320,7 @@ FAMILIES = [
     Family("general concat", ["concat-channels_odd"]),
     Family("team reduce", ["mean-image_aligned", "mean-long_rows", "mean-image_odd"]),
     Family("team row norm", ["softmax-classes", "layer_norm-plain", "softmax-short_rows", "layer_norm-rms"]),
+    Family("step lstm", ["lstm-cifg_peephole", "sequence_lstm-wide_one_step"], for_gpus=True, thinning=2),
     Family("group lstm", ["sequence_lstm-cifg_projection", "lstm-layer_norm"]),
 ]
 
@@ -389,11 +390,12 @@ class ForcedDevice(KernelDevice):
         self._device.admit(kernel, uniforms)
 
 
-def _template_for(device, graph, fp16, choose, *others, unforced=pipeline.template_for):
-    """A forced device's choices take the place of tuning's."""
+def _template_for(device, graph, fp16, choose, sizes, merges_tiny, *others, unforced=pipeline.template_for):
+    """A forced device's choices take the place of tuning's, and of the kernels that suit stages."""
     if not isinstance(device, ForcedDevice):
-        return unforced(device, graph, fp16, choose, *others)
-    template, functions = unforced(device, graph, fp16, device._choose, *others)
+        return unforced(device, graph, fp16, choose, sizes, merges_tiny, *others)
+    merges_tiny &= not device._forced_name
+    template, functions = unforced(device, graph, fp16, device._choose, sizes, merges_tiny, *others)
     device.plans.append(template.plan())
     return template, functions
 

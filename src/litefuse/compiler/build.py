@@ -1,7 +1,7 @@
 """The compiler's steps, in order."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
 from litefuse._support.collector import collector_paused
@@ -20,7 +20,7 @@ from litefuse.compiler.fusion.tensors import TensorTable
 from litefuse.compiler.memory.branches import Order
 from litefuse.compiler.memory.layout import Port, Template, UnplacedLaunch
 from litefuse.compiler.merging.heads import with_heads_joined
-from litefuse.compiler.merging.tiny import may_merge, merged
+from litefuse.compiler.merging.tiny import may_merge, merged, staging
 from litefuse.compiler.registry import FAMILIES, Unfused
 from litefuse.compiler.results import value_numbers, with_results
 from litefuse.errors import UnsupportedError
@@ -94,13 +94,17 @@ def build_template(
     with sizes.in_mode(Mode.GUESS):
         fused_ops, tensors = fuse(graph, capabilities, fp16)
     # Most kernels of a tiny model are never compiled by themselves.
-    is_small = merges_tiny and may_merge(fused_op.task for fused_op in fused_ops)
+    is_small = merges_tiny and may_merge([fused_op.task for fused_op in fused_ops], capabilities)
     equal = EqualTasks((fused_op.task for fused_op in with_parts(fused_ops)), None if is_small else on_kernel)
+    staged: dict[Task, Candidate] = {}
+    if is_small:
+        with sizes.in_mode(Mode.GUESS), suppress(UnsupportedError):  # each task's is collected below
+            staged = staging({x.task: equal.candidates(x.task).microseconds for x in fused_ops}, capabilities)
     faults: list[list[str]] = [[] for _ in fused_ops]
     chosen: list[list[_Chosen]] = [[] for _ in fused_ops]
     for number, fused_op in enumerate(fused_ops):
         with _collecting(faults[number], fused_op.nodes):
-            chosen[number] = _choose(fused_op, sizes, equal, choose)
+            chosen[number] = _choose(fused_op, sizes, equal, choose, staged)
     with sizes.in_mode(Mode.GUESS):
         code_sizes = [
             max((equal.code_size(x.fused_op.task, x.candidate) for x in own), default=0) for own in chosen
@@ -181,12 +185,16 @@ def _absorbed(nodes: list[Node], stored: Container[Value]) -> dict[str, Shape]:
     return {value.name: value.shape for value in inner if value.name}
 
 
-def _choose(fused_op: FusedOp, sizes: Sizes, equal: EqualTasks, choose: Chooser | None) -> list[_Chosen]:
+def _choose(
+    fused_op: FusedOp, sizes: Sizes, equal: EqualTasks, choose: Chooser | None, staged: dict[Task, Candidate]
+) -> list[_Chosen]:
     with sizes.in_mode(Mode.GUESS):
         accepted, refusals, _ = equal.candidates(fused_op.task)
+        if fused_op.task in staged:  # the tuner times a kernel as a launch, which says little of a stage
+            accepted = [staged[fused_op.task]]
         candidate = choose(fused_op.task, accepted) if choose else accepted[0]
     if isinstance(candidate, Unfused):
-        return [each for part in fused_op.parts for each in _choose(part, sizes, equal, choose)]
+        return [each for part in fused_op.parts for each in _choose(part, sizes, equal, choose, staged)]
     return [_Chosen(fused_op, candidate, refusals)]
 
 

@@ -42,7 +42,7 @@ from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
-from litefuse.kernels.lstm import GroupLstm
+from litefuse.kernels.lstm import GroupLstm, StepLstm
 from litefuse.kernels.packed.fma_matvec import FmaMatvec
 from litefuse.kernels.packed.layers import GatedMatmul, NormAndGatedMatmul
 from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
@@ -99,7 +99,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     MatMul: MATMULS,
     Reduce: [TeamReduce],
     RowNorm: [TeamRowNorm],
-    Lstm: [GroupLstm],
+    Lstm: [StepLstm, GroupLstm],
     SortBlocks: [BitonicSort],
     Suppress: [GreedySuppression],
     SuppressByQueue: [QueueSuppression],

@@ -79,7 +79,7 @@ class Arrive(Concurrent):
     """Count once towards an mbarrier's phase, which then also waits for `nbytes` more to be copied."""
 
     barrier: Element
-    nbytes: int = 0
+    nbytes: Expr | None = None
     rank: Expr | None = None
     """Of the group whose barrier it is, if it isn't ours. That only says that we have finished reading."""
 

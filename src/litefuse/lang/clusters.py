@@ -61,9 +61,11 @@ class Barriers:
     def __getitem__(self, index: Operand) -> Element:
         return Element(self._buffer, self._k.value(index))
 
-    def arrive(self, index: Operand, nbytes: int = 0, rank: Operand | None = None) -> None:
-        assert rank is None or not nbytes
-        _emit(self._k, ir.Arrive(self[index], nbytes, _optional(self._k, rank)))
+    def arrive(self, index: Operand, nbytes: Operand = 0, rank: Operand | None = None) -> None:
+        k = self._k
+        expected = None if k.value(nbytes) is k.pool.zero else k.value(nbytes)
+        assert rank is None or expected is None
+        _emit(k, ir.Arrive(self[index], expected, _optional(k, rank)))
 
     def wait(self, index: Operand, phase: Operand) -> None:
         _emit(self._k, ir.AwaitPhase(self[index], self._k.value(phase)))
@@ -95,7 +97,7 @@ class Cluster:
         values: Sequence[Expr],
         barrier: Element | None = None,
     ) -> None:
-        """Values of 4 bytes: into an fp16 array go pairs from `half2`."""
+        """Values of 4 bytes: into an fp16 array go pairs from `half2`, and into one of bytes, words."""
         k = self._k
         assert all(value.type is _register_type(shared) for value in values)
         _emit(k, ir.RemoteStore(Element(shared.buffer, k.value(index)), k.value(rank), list(values), barrier))
@@ -108,8 +110,7 @@ class Cluster:
 
 
 def _register_type(shared: Shared) -> Type:
-    assert shared.buffer.dtype in (np.float16, np.float32, np.int32, np.uint32)
-    return Type.HALF2 if shared.buffer.dtype == np.float16 else shared.buffer.register_type
+    return {1: Type.U32, 2: Type.HALF2, 4: shared.buffer.register_type}[shared.buffer.dtype.itemsize]
 
 
 def bulk_copy(

@@ -1,11 +1,11 @@
 """Puts whole kernels into another: as the stages of one group, or side by side in its grid."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from litefuse._support.numeric import ceil_div, round_up
-from litefuse.lang import ir
+from litefuse.lang import cluster_ir, ir
 from litefuse.lang.builder import Builder
 from litefuse.lang.expr import Expr
 from litefuse.lang.schedule import postorder
@@ -13,6 +13,7 @@ from litefuse.lang.types import Type
 
 VECTOR = 16
 """Elements. Any vector stays aligned that is moved by a multiple of them."""
+MOST_HELD = 24
 ORDERING = (ir.GridDependencyWait, ir.LaunchDependents)
 PLAIN = (
     ir.Let,
@@ -32,7 +33,27 @@ class Place(NamedTuple):
     """Where a stage finds one of its parameters. A shared buffer starts with `VECTOR` zeros."""
 
     buffer: ir.Buffer
-    start: int = 0
+    start: Expr | int = 0
+    where: Expr | bool = True
+    """Whether this thread's stores go there."""
+
+
+@dataclass(eq=False)
+class Spliced(ir.Statement):
+    """Statements that are scheduled already, among those that are being traced. `finish` sets them free."""
+
+    statements: list[ir.Statement]
+
+
+def finish(k: Builder) -> ir.Kernel:
+    def freed(body: list[ir.Statement]) -> list[ir.Statement]:
+        for block in (x for x in body if isinstance(x, ir.Block)):
+            block.body = freed(block.body)
+        return [x for each in body for x in (each.statements if isinstance(each, Spliced) else [each])]
+
+    kernel = k.finish()
+    kernel.body = freed(kernel.body)
+    return kernel
 
 
 def can_be_stage(kernel: ir.Kernel, threads: int) -> bool:
@@ -87,6 +108,25 @@ def _zeros_in(k: Builder, buffer: ir.Buffer) -> ir.Statement:
     return ir.Store(buffer, k.thread * lanes, zeros, k.thread < VECTOR // lanes)
 
 
+def _known_early(before: Sequence[ir.Statement], after: Sequence[ir.Statement]) -> list[Expr]:
+    """The addresses and conditions of the later accesses to shared memory that need no later value."""
+    roots, late = list[Expr](), set[Expr]()
+    for statement in ir.walk(list(after)):
+        match statement:
+            case ir.Load([first, *_]) if first.value.buffer.space is ir.Space.SHARED:
+                roots.append(first.args[0].base)
+            case ir.Store(buffer, index) if buffer.space is ir.Space.SHARED:
+                roots.append(index.base)
+            case ir.Loop(counter):
+                late.add(counter)
+            case ir.Shuffle(result) | ir.ShuffleDown(result):
+                late.add(result)
+    for value in postorder(roots):
+        if value.op in ("load", "variable") or not late.isdisjoint(value.args):
+            late.add(value)
+    return [x for x in dict.fromkeys(roots) if x.args and x not in late][:MOST_HELD]
+
+
 class Guest:
     """One kernel's statements in another's terms.
 
@@ -99,11 +139,12 @@ class Guest:
     ) -> None:
         """It reads each parameter from the first of its places, and writes it to all."""
         self._k, self._kernel, self._suffix = k, kernel, k.fresh("_")
-        self._places: dict[ir.Buffer, Sequence[tuple[ir.Buffer, Expr | int]]] = dict(places)
+        self._places: dict[ir.Buffer, list[Place]] = dict(places)
         self._symbols = {f"u{n}": k.value(value) for n, value in enumerate(uniforms)}
         self._copies: dict[Expr, Expr] = {}
         self._wanted = self._is_real = k.pool.true
         self._dropped: tuple[type, ...] = ORDERING
+        self._barrier: ir.Statement = ir.Barrier()
 
     @property
     def threads(self) -> int:
@@ -128,7 +169,7 @@ class Guest:
         for old in self._kernel.shared:
             size = round_up(old.size, VECTOR)
             new = k.shared(old.dtype, VECTOR + slots * size).buffer
-            self._places[old] = [(new, slot * size + VECTOR)]
+            self._places[old] = [Place(new, slot * size + VECTOR)]
             if not self._is_real.is_true:
                 zeros.append(_zeros_in(k, new))
         return [*zeros, ir.Barrier()] if zeros else []
@@ -155,15 +196,32 @@ class Guest:
         body = [*body, ir.Barrier()] if meets else [ir.When(wanted, body=body)]
         return first + ([ir.Loop(turn, k.value(turns), 1, body=body)] if turns > 1 else body)
 
+    def on_own_warps(self, group: Expr, slot: Expr, slots: int, is_last: bool) -> tuple[Spliced, Spliced]:
+        """One of its groups: what it does before its wait for earlier kernels, and after.
+
+        The warps start at a multiple of their count, which is a power of two if they have to meet. Each such
+        run has a named barrier, as the nodes of a heap are numbered.
+        """
+        k, kernel, warps = self._k, self._kernel, self._kernel.threads // ir.WARP
+        number = (k.thread.high + 1 + k.thread) // kernel.threads
+        self._barrier = cluster_ir.NamedBarrier(number, warps) if warps > 1 else ir.SubgroupBarrier()
+        self._symbols |= {"thread": k.thread % kernel.threads, "group": group}
+        self._arrays(slots, slot)
+        wait = next(n for n, x in enumerate(kernel.body) if isinstance(x, ir.GridDependencyWait))
+        before, after = self._block(kernel.body[:wait]), self._block(kernel.body[wait:])
+        before += [ir.Let(x) for x in _known_early(before, after)]
+        return Spliced(before), Spliced(after + [self._barrier] * (has_barrier(kernel) and not is_last))
+
     def _block(self, body: Sequence[ir.Statement]) -> list[ir.Statement]:
         result: list[ir.Statement] = []
         for statement in body:
             if isinstance(statement, ir.Store):
                 index, values, where = self._copy([statement.index, statement.values, statement.where])
                 where &= self._is_real if statement.buffer.space is ir.Space.SHARED else self._wanted
-                result += [
-                    ir.Store(x, index + start, values, where) for x, start in self._places[statement.buffer]
-                ]
+                places = self._places[statement.buffer]
+                result += [ir.Store(x.buffer, index + x.start, values, where & x.where) for x in places]
+            elif isinstance(statement, ir.Barrier):
+                result.append(self._barrier)
             elif not isinstance(statement, self._dropped):
                 own = {x.name: self._field(x.name, getattr(statement, x.name)) for x in fields(statement)}
                 result.append(replace(statement, **own))
@@ -192,7 +250,7 @@ class Guest:
         elif old.op == "sum":
             return sum((x * factor for x, factor in zip(args, value[0], strict=True)), k.value(value[1]))
         elif old.op == "load":
-            (buffer, start), (index, where) = self._places[value.buffer][0], args
+            (buffer, start, _), (index, where) = self._places[value.buffer][0], args
             index, where = index + start, self._is_real if value.buffer.space is ir.Space.SHARED else where
             if buffer.space is ir.Space.SHARED and not where.is_true:  # such loads have no condition
                 lane = old.args[0].offset % VECTOR

@@ -130,6 +130,7 @@ STORED_NAMES = {
     "split_attention": "team teams keys rows columns parts",
     "split_mma_attention": "team teams keys rows columns parts",
     "state_writes": "threads",
+    "step_lstm": "team threads",
     "streamed_inverted_residual": "height split strips",
     "staged_dot": "rows columns depth thread_rows thread_columns split stages",
     "staged_integer_mma": "rows columns depth warps_down warps_across split stages",

@@ -102,13 +102,13 @@ class ClusterInstructions:
                     for index in range(buffer.size):
                         own = f'"r"((uint)__cvta_generic_to_shared({buffer.name} + {index}))'
                         self._ptx(f"mbarrier.init.shared::cta.b64 [{{}}], {arrivals};", own)
-            case ir.Arrive(barrier, 0, rank):
+            case ir.Arrive(barrier, None, rank):
                 space = "cta" if rank is None else "cluster"
                 out.line("__syncwarp();")
                 self._once(f"mbarrier.arrive.shared::{space}.b64 _, [{{}}];", self._shared(barrier, rank))
-            case ir.Arrive(barrier, nbytes):
-                text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [{{}}], {nbytes};"
-                self._once(text, self._shared(barrier))
+            case ir.Arrive(barrier, Expr() as nbytes):
+                text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};"
+                self._once(text, self._shared(barrier), self._word(nbytes))
             case ir.AwaitPhase(barrier, phase):
                 attempt = "mbarrier.try_wait.parity.shared::cta.b64 p, [{}], {};"
                 text = "{{.reg .pred p; again: " + attempt + " @!p bra again;}}"

@@ -306,6 +306,8 @@ class CudaRenderer(Renderer):
                 if self.kernel.is_alone and statement in self.kernel.body:
                     self._work_ahead()
                 self.line('asm volatile("griddepcontrol.wait;" ::: "memory");')
+            case ir.SubgroupBarrier():
+                self.line("__syncwarp();")
             case ir.Shuffle(result, value, mask):
                 call = f"__shfl_xor_sync(0xffffffffu, {self.text(value)}, {mask})"
                 self.line(f"{self.TYPES[result.type]} {result.value} = {call};")

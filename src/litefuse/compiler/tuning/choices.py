@@ -37,7 +37,7 @@ from litefuse.kernels.gemm.mma_halves import DirectHalvesMma
 from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
 from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
-from litefuse.kernels.lstm import GroupLstm
+from litefuse.kernels.lstm import GroupLstm, StepLstm
 from litefuse.kernels.packed.fma_matvec import FmaMatvec
 from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
 from litefuse.kernels.packed.matvec import Matvec
@@ -100,6 +100,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     StagedIntegerMma: "staged_integer_mma",
     StagedMma: "staged_mma",
     StateWrites: "state_writes",
+    StepLstm: "step_lstm",
     StreamedInvertedResidual: "streamed_inverted_residual",
     TableResize: "table_resize",
     TeamReduce: "reduce",

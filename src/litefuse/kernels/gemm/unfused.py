@@ -34,7 +34,7 @@ class UnfusedPrologue(Candidate):
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[UnfusedPrologue]:
-        first, second = _split(task)
+        first, second = split_prologue(task)
         matmuls = likeliest(MATMULS, second, MATMULS_OFFERED)
         for prologue in likeliest([Pointwise], first, PROLOGUES_OFFERED):
             yield from (cls(prologue, matmul) for matmul in matmuls)
@@ -43,32 +43,32 @@ class UnfusedPrologue(Candidate):
     def likeliest(cls, task: Task, count: int) -> list[Candidate]:
         if count > 1:
             return super().likeliest(task, count)
-        first, second = _split(task)
+        first, second = split_prologue(task)
         return list(map(cls, likeliest([Pointwise], first, 1), likeliest(MATMULS, second, 1)))
 
     def is_default(self, task: Task) -> bool:
-        return task.inputs[0].cost > CHEAP_LOADS and self.matmul.is_default(_split(task)[1])
+        return task.inputs[0].cost > CHEAP_LOADS and self.matmul.is_default(split_prologue(task)[1])
 
     def estimate(self, task: Task) -> float:
-        first, second = _split(task)
+        first, second = split_prologue(task)
         return self.prologue.estimate(first) + self.matmul.estimate(second)
 
     def code_size(self, task: Task) -> float:
-        first, second = _split(task)
+        first, second = split_prologue(task)
         return max(self.prologue.code_size(first), self.matmul.code_size(second))
 
     def wants_wide(self, task: Task) -> bool:
         return self.matmul.wants_wide(task)
 
     def inner_tasks(self, task: Task) -> Sequence[Task]:
-        return _split(task)
+        return split_prologue(task)
 
     def trace(self, task: Task) -> Sequence[Builder]:
-        first, second = _split(task)
+        first, second = split_prologue(task)
         return [*self.prologue.trace(first), *self.matmul.trace(second)]
 
 
-def _split(task: Task) -> tuple[Task, Task]:
+def split_prologue(task: Task) -> tuple[Task, Task]:
     """The producer's task, and the convolution's."""
     if UnfusedPrologue not in task.notes:
         image, *others = task.inputs

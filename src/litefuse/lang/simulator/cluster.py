@@ -1,7 +1,6 @@
 """Runs one cluster at a time. Its warpgroups take turns, each going on until it has to wait."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -43,7 +42,7 @@ class Cluster:
         """The warp that initialised each array of mbarriers, and its time."""
         self.named: dict[tuple[int, int], PhasedBarrier] = {}
         roles = [x for x in statements if isinstance(x, cluster_ir.Role)]
-        is_divided = roles or any(isinstance(x, cluster_ir.NamedBarrier) for x in statements)
+        is_divided = roles or any(isinstance(x, cluster_ir.NamedBarrier) and not x.waits for x in statements)
         cuts = {0, warps, *(n for x in roles for n in (x.first, x.first + x.count))}
         self._cuts = sorted(cuts.union(range(0, warps, 4) if is_divided else ()))
 
@@ -68,7 +67,7 @@ class _Warps(Machine):
 
     def __init__(self, cluster: Cluster, rank: int, warps: range) -> None:
         kernel, group = cluster.kernel, cluster.first + rank
-        own = replace(kernel, shared=[], threads=len(warps) * WARP)
+        own = ir.Kernel([], [], kernel.body, len(warps) * WARP, 1, subgroup_size=kernel.subgroup_size)
         super().__init__(own, cluster.tensors, range(group, group + 1), cluster.uniforms)
         self._cluster, self._clocks, self._rank, self._warps = cluster, cluster.clocks, rank, warps
         self._registers["thread"] = self._registers["thread"] + warps.start * WARP
@@ -103,7 +102,7 @@ class _Warps(Machine):
                     if first <= self._warps.start < first + count:
                         yield from self.steps(statement.body)
                 case ir.Barrier():
-                    yield from self._meet(0, self._clocks.warps, True)
+                    yield from self._meet(0, self._present(), self._clocks.warps, True)
                 case ir.SubgroupBarrier():
                     self._clocks.release(self._present())
                 case cluster_ir.Concurrent():
@@ -142,10 +141,11 @@ class _Warps(Machine):
                 self._by_warp(value)
                 self._registers[result.value] = self._value(value)
             case cluster_ir.NamedBarrier(number, warps, waits):
-                numbers = {own for _, own in self._by_warp(number)}
-                if len(numbers) > 1 or not 0 < min(numbers) < 16:
-                    raise Fault("a warpgroup comes to several named barriers, or to one that doesn't exist")
-                yield from self._meet(min(numbers), warps, waits)
+                present, numbers = np.array(self._by_warp(number)).T
+                if not 0 < numbers.min() <= numbers.max() < 16:
+                    raise Fault("a warp comes to a named barrier that doesn't exist")
+                for own in np.unique(numbers).tolist():
+                    yield from self._meet(own, present[numbers == own], warps, waits)
             case cluster_ir.ClusterArrive(releases):
                 news = clocks.release(self._present())
                 cluster.barrier.count(len(self._present()), news=news if releases else None)
@@ -160,11 +160,16 @@ class _Warps(Machine):
                     clock = clocks.first_barrier + 1 + len(cluster.mbarriers)
                     cluster.mbarriers[self._rank, buffer, index] = PhasedBarrier(clocks, clock, arrivals)
             case cluster_ir.Arrive((buffer, index), nbytes, rank):
-                for warp, at, *other in self._by_warp(index, *([] if rank is None else [rank])):
+                operands = (
+                    index,
+                    index.pool.zero if nbytes is None else nbytes,
+                    *([] if rank is None else [rank]),
+                )
+                for warp, at, expected, *other in self._by_warp(*operands):
                     for target in other:
                         self._visit(warp, target, (warp, clocks.known[warp, warp]))
                     barrier = self._mbarrier(warp, other[0] if other else self._rank, buffer, at)
-                    barrier.count(1, nbytes, clocks.release(np.array([warp])))
+                    barrier.count(1, expected, clocks.release(np.array([warp])))
             case cluster_ir.AwaitPhase((buffer, index), phase):
                 for warp, at, awaited in self._by_warp(index, phase):
                     yield from self._await_phase(warp, self._mbarrier(warp, self._rank, buffer, at), awaited)
@@ -188,8 +193,8 @@ class _Warps(Machine):
             case cluster_ir.RemoteLoad():
                 self._remote_load(statement)
 
-    def _meet(self, number: int, warps: int, waits: bool) -> Waits:
-        named, present = self._cluster.named, self._present()
+    def _meet(self, number: int, present: Array, warps: int, waits: bool) -> Waits:
+        named = self._cluster.named
         barrier = named.get((self._rank, number))
         if barrier is None or barrier.phase:
             barrier = named[self._rank, number] = PhasedBarrier(self._clocks, None, warps)
