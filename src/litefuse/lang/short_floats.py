@@ -43,6 +43,11 @@ def finite_half2(first: Expr, second: Expr) -> Expr:
     return first.pool.make("call", Type.HALF2, (first, second), "pack_finite")
 
 
+def truncated_half2(first: Expr, second: Expr) -> Expr:
+    """As `Builder.half2`, but towards zero."""
+    return first.pool.make("call", Type.HALF2, (first, second), "pack_truncated")
+
+
 def halves_of(pair: Expr) -> list[Expr]:
     """The two floats in a register of fp16 values."""
     return [pair.pool.make("call", Type.F32, (pair,), name) for name in ("low_half", "high_half")]

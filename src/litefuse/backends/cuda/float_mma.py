@@ -65,6 +65,9 @@ FLOAT_HELPERS = {
     "pack_finite": f"""{INLINE} uint pack_finite(float low, float high) {{
   uint w; asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
 }}""",
+    "pack_truncated": f"""{INLINE} uint pack_truncated(float low, float high) {{
+  uint w; asm("cvt.rz.f16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
+}}""",
     "pack_bfloat2": f"""{INLINE} uint pack_bfloat2(float low, float high) {{
   uint w; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
 }}""",

@@ -24,6 +24,11 @@ def pack_bfloat2(first: Array, second: Array) -> Array:
     return word
 
 
+def truncated_to_fp16(floats: Array) -> Array:
+    nearest = np.asarray(floats, np.float16)
+    return np.where(abs(nearest) > abs(floats), np.nextafter(nearest, np.float16(0)), nearest)
+
+
 def depths_of(words: Array) -> Array:
     """What tensor cores read in the words of `ir.FloatWarpgroupMma`, along the last axis."""
     if words.dtype == np.float32:

@@ -26,13 +26,10 @@ class Arithmetic(enum.IntEnum):
     """Split inputs, and weights that fp16 holds."""
     SPLIT = 3
     """The weights are split too, after a power of two has brought each filter to the top of fp16's range."""
-    FLOATS = 6
-    """`ir.FloatMma`, or multiply-adds in a depthwise layer."""
-
-    @property
-    def mmas(self) -> int:
-        """For 16 depths of a fragment."""
-        return self.value
+    FLOATS = 4
+    """As `ir.FloatMma`, which takes any inputs and weights."""
+    FMA = 5
+    """Multiply-adds, for a depthwise layer or a single pixel."""
 
     @property
     def splits(self) -> bool:
@@ -41,6 +38,8 @@ class Arithmetic(enum.IntEnum):
 
 def dense_arithmetic(task: Task, is_bounded: bool) -> Arithmetic:
     """Of a convolution in fp32, whose inputs may be known to be small."""
+    if task.shape[1:3] == (1, 1):
+        return Arithmetic.FMA
     _, filters, *bias = task.inputs
     norm = next((x for x in NORMS if filters.fact(_are_within(x))), None)
     if not (norm and bias and bias[0].fact(_mostly_reach(norm * LEAST_BIAS))):

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
 
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic
@@ -10,9 +11,9 @@ from litefuse.kernels.fused.chain.patches import Patch, SplitPatch
 from litefuse.kernels.fused.chain.products import Dense, Depthwise, Fragment, Products, Step, Sums
 from litefuse.kernels.fused.chain.results import Results
 from litefuse.kernels.fused.chain.shares import CHUNK, Share
-from litefuse.kernels.fused.chain.weights import DenseWeights, float_taps
+from litefuse.kernels.fused.chain.weights import DenseWeights, Taps
 from litefuse.kernels.gemm.operands import TF32_STEPS
-from litefuse.kernels.teams import pairwise
+from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.lang import Builder, Expr, Variable
 from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import WARP, Floats
@@ -24,7 +25,9 @@ def products_for(k: Builder, layer: Layer, share: Share, patch: Patch, results: 
     if layer.arithmetic.splits:
         kind = SplitDense
     elif layer.arithmetic is Arithmetic.FLOATS:
-        kind = FloatDepthwise if layer.is_depthwise else FloatDense
+        kind = FloatDense
+    elif layer.arithmetic is Arithmetic.FMA:
+        kind = FloatDepthwise if layer.is_depthwise else FloatPixel
     return kind(k, layer, share, patch, results)
 
 
@@ -34,21 +37,51 @@ class FloatDepthwise(Products):
     _lines = 8
 
     def _load(self) -> list[Expr]:
-        first = self.results.corner.channel // CHUNK + self._first_column
-        self._taps = [float_taps(self._k, self._layer, first + j) for j in range(self._share.columns)]
-        return [x for taps in self._taps for pair in taps for x in pair]
+        self._taps = Taps(self._k, self._layer, self.results.corner.channel // CHUNK, self._patch.part.chunks)
+        return []
+
+    def prepare(self) -> None:
+        self._taps.start_copying()
+        super().prepare()
 
     def _sums(self, rows: range) -> Sums:
         k, window, buffer = self._k, self._layer.window, self._patch.shared.buffer
         (down, across), sums = window.dilation, {}
         for row, place, j in self._fragments(rows):
             first, own = self._windows[row] + k.thread % 4 * 2, self._starts[2 * j : 2 * j + 2]
-            for (y, x), weights in zip(product(*map(range, window.size)), self._taps[j], strict=True):
-                offset = self._offset(place * window.stride[0] + y * down, x * across, j)
+            top, left = map(operator.mul, divmod(place, self._share.abreast), window.stride)
+            for tap, (y, x) in enumerate(product(*map(range, window.size))):
+                weights = self._taps.pair(self._first_column + j, tap)
+                offset = self._offset(top + y * down, left + x * across, j)
                 own = [own[i] + k.load(buffer, first + (offset + i)) * weights[i] for i in range(2)]
             sums[row, place, j] = own
         k.evaluate(x for own in sums.values() for x in own)
         return sums
+
+
+class FloatPixel(Dense):
+    """Multiply-adds for one pixel. The eight lines of a fragment share out each chunk of the depth."""
+
+    _lines = 8
+
+    def _load(self) -> list[Expr]:
+        weights, (self._own,) = DenseWeights(self._k, self._layer), self._depths(self._layer.filters.size)
+        self._pairs = [
+            [weights.pair(column, x.tap, x.chunk) for x in self._own] for column in self._columns()
+        ]
+        return [x for pairs in self._pairs for pair in pairs for x in pair]
+
+    def _sums(self, rows: range) -> Sums:
+        k, first = self._k, self._windows[0] + self._line
+        inputs = [k.load(self._patch.shared.buffer, first + x.offset) for x in self._own]
+        parts = [
+            reduce(operator.add, map(operator.mul, inputs, own))
+            for pairs in self._pairs
+            for own in zip(*pairs, strict=True)
+        ]
+        k.evaluate(parts)
+        sums = list(map(operator.add, combine_in_team(k, parts, operator.add, 8, 4), self._starts))
+        return {(0, 0, j): sums[2 * j : 2 * j + 2] for j in range(self._share.columns)}
 
 
 class FloatDense(Dense):
@@ -83,12 +116,14 @@ class SplitDense(Dense):
     """The products with a low part have sums of their own, in as many further columns."""
 
     def _load(self) -> list[Expr]:
-        self._weights, self._has_low = (
-            DenseWeights(self._k, self._layer),
-            self._layer.arithmetic is Arithmetic.SPLIT,
-        )
+        self._weights = DenseWeights(self._k, self._layer)
+        self._has_low = self._layer.arithmetic is Arithmetic.SPLIT
         channels = [self.results.corner.channel + x for x in self._channels]
-        self._scales = list(map(self._weights.scale, channels)) if self._has_low else []
+        self._scales = (
+            list(map(self._weights.scale, channels))
+            if self._has_low
+            else [self._k.value(1.0)] * len(channels)
+        )
         return super()._load() + self._scales
 
     def _plan(self) -> Iterator[Step]:
@@ -112,7 +147,9 @@ class SplitDense(Dense):
     def _sums(self, rows: range) -> Sums:
         k, patch, count, zero = self._k, self._patch, self._share.columns, self._k.value(0.0)
         assert isinstance(patch, SplitPatch)
-        starts = ([zero] * len(self._starts) if self._has_low else self._starts) + [zero] * len(self._starts)
+        starts = [zero] * (4 * count)  # a bias would be truncated with each MMA
+        if len(rows) == self._share.rows:  # or a residual would be read only after the branch below
+            k.start_loads(self.results.needs)
         both = list(product(rows, [0], range(2 * count)))
         parts = self._multiply(patch.halves, [x * 2 for x in self._windows], both, starts)
         sums = {
@@ -122,15 +159,14 @@ class SplitDense(Dense):
             ]
             for row, _, j in self._fragments(rows)
         }
-        if self._has_low:
-            for (_, _, j), own in sums.items():
-                own[:] = [
-                    x * self._scales[2 * j + i % 2] + self._starts[2 * j + i % 2] for i, x in enumerate(own)
-                ]
+        for (_, _, j), own in sums.items():
+            own[:] = [
+                x * self._scales[2 * j + i % 2] + self._starts[2 * j + i % 2] for i, x in enumerate(own)
+            ]
         if self._layer.is_bounded:
             return sums
-        # An infinity among a pixel's high parts reaches all its columns.
-        is_sound = k.is_finite(pairwise(operator.add, [x for row in rows for x in parts[row, 0, 0][::2]]))
+        # What fp16 can't hold makes a low part infinite or NaN, which reaches all the pixel's columns.
+        is_sound = k.is_finite(pairwise(operator.add, [x for row in rows for x in parts[row, 0, count][::2]]))
         variables = {fragment: list(map(k.variable, own)) for fragment, own in sums.items()}
         with k.when(k.vote(~is_sound)):
             self._start_again(rows, variables)

@@ -48,7 +48,7 @@ class Layer(NamedTuple):
     def arithmetic(self) -> Arithmetic:
         if self.task.fp16:
             return Arithmetic.FP16
-        return Arithmetic.FLOATS if self.is_depthwise else dense_arithmetic(self.task, self.is_bounded)
+        return Arithmetic.FMA if self.is_depthwise else dense_arithmetic(self.task, self.is_bounded)
 
     @property
     def image(self) -> View:

@@ -14,14 +14,14 @@ import numpy as np
 from litefuse._support.numeric import Shape
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.layers import Layer
-from litefuse.kernels.fused.chain.shares import CHUNK
+from litefuse.kernels.fused.chain.shares import CHUNK, Share
 from litefuse.kernels.fused.chain.tiling import Part
 from litefuse.kernels.fused.parts import Corner
 from litefuse.kernels.views import Index, View
 from litefuse.lang import Builder, Expr, Operand, Shared, Type
 from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import Buffer
-from litefuse.lang.short_floats import halves_of
+from litefuse.lang.short_floats import halves_of, truncated_half2
 
 
 @dataclass(eq=False)
@@ -106,26 +106,35 @@ class SplitPatch(Patch):
 
 
 def _split(k: Builder, first: Expr, second: Expr) -> tuple[Expr, Expr]:
-    high = k.half2(first, second)
-    if high.is_constant:
-        return high, high
-    lows = ((x - rounded) * LOW_SCALE for x, rounded in zip((first, second), halves_of(high), strict=True))
+    """Tensor cores round sums towards zero. To offset that, low parts are rounded more often away from it."""
+    if first is second is k.value(0.0):
+        return k.half2(first, second), k.half2(first, second)
+    high, scale = truncated_half2(first, second), LOW_SCALE * (1 + 2.0**-12)
+    lows = ((x - truncated) * scale for x, truncated in zip((first, second), halves_of(high), strict=True))
     return high, k.half2(*lows)
 
 
 def new_patch(
-    k: Builder, layer: Layer, part: Part, corner: Corner, width: int = 1, run: int = 1, is_held: bool = False
+    k: Builder,
+    layer: Layer,
+    part: Part,
+    corner: Corner,
+    width: int = 1,
+    share: Share | None = None,
+    is_held: bool = False,
 ) -> Patch:
-    """For a layer that takes rows of `width` results, `run` rows apart. Epilogues may read it too."""
-    shape, stride, arithmetic = layer.image.shape, layer.window.stride, layer.arithmetic
+    """For a layer that takes rows of `width` results. Epilogues may read it too."""
+    shape, arithmetic = layer.image.shape, layer.arithmetic
+    run, abreast = (share.run, share.abreast) if share else (1, 1)
+    stride = run * layer.window.stride[0], abreast * layer.window.stride[1]
     # In vectors of 16 bytes. A warp reads one of each of 8 pixels at a time, or for multiply-adds two of 4.
     pitch, together = (part.chunks | 1, 8) if arithmetic is Arithmetic.FP16 else (2 * part.chunks + 1, 8)
-    if layer.is_depthwise and arithmetic is Arithmetic.FLOATS:
+    if layer.is_depthwise and arithmetic is Arithmetic.FMA:
         pitch, together = 2 * (part.chunks | 1) if stride[1] % 2 else pitch, 4
 
     def conflicts(row_pitch: int) -> int:
-        steps = run * stride[0] * row_pitch, stride[1] * pitch
-        starts = [sum(map(operator.mul, divmod(pixel, width), steps)) for pixel in range(32)]
+        steps = stride[0] * row_pitch, stride[1] * pitch
+        starts = [sum(map(operator.mul, divmod(pixel, width // abreast), steps)) for pixel in range(32)]
         banks = [(start + i) % 8 for start in starts for i in range(8 // together)]
         return sum(max(Counter(banks[first : first + 8]).values()) for first in range(0, len(banks), 8))
 

@@ -60,15 +60,17 @@ class Products(ABC):
         self._first_column = self._first_own = own = across * share.columns
         if layer.is_depthwise:  # a last warp with chunks to spare starts early, to stay within the patch
             self._first_column = k.min(own, patch.part.chunks - share.columns)
-        self._joined = joined = 1 if layer.is_depthwise else math.gcd(share.columns, results.most_joined)
+        self._joined = joined = (
+            1 if layer.is_depthwise or self._lines < 16 else math.gcd(share.columns, results.most_joined)
+        )
 
         (height, *_), (width, *_), _ = results.part
-        strips = height // share.run * width
+        strips = height * width // share.places
 
         def place(row: int, line: Expr) -> tuple[Expr, Expr, Expr]:
             strip = (row * share.down + down) * self._lines + line
-            y, x = divmod(k.min(strip, strips - 1), width)
-            return y * share.run, x, strip < strips
+            y, x = divmod(k.min(strip, strips - 1), width // share.abreast)
+            return y * share.run, x * share.abreast, strip < strips
 
         def window_of(y: Expr, x: Expr, _: Expr) -> Expr:
             y, x = layer.window.source(results.corner.y + y, results.corner.x + x, 0, 0)
@@ -83,12 +85,11 @@ class Products(ABC):
         self._writers = {}
         for row, lower in product(range(share.rows), range(self._lines // 8)):
             y, x, exists = place(row, lower * 8 + self._line)
-            for step, block in product(range(share.run), range(len(blocks))):
+            for step, block in product(range(share.places), range(len(blocks))):
                 wanted = exists & self._is_own(channels[block])
                 if not wanted.is_false:
-                    write = results.writer(
-                        y + step, x, channels[block], 2 * joined, wanted, self._depth_share
-                    )
+                    at = y + step // share.abreast, x + step % share.abreast, channels[block]
+                    write = results.writer(*at, 2 * joined, wanted, self._depth_share)
                     self._writers[row, step, lower, block] = write
         self.weights = self._load() + self._starts
 
@@ -112,7 +113,11 @@ class Products(ABC):
         return self._patch.offset(y, x) + chunk * CHUNK
 
     def _fragments(self, rows: range) -> list[Fragment]:
-        return list(product(rows, range(self._share.run), range(self._share.columns)))
+        return list(product(rows, range(self._share.places), range(self._share.columns)))
+
+    def prepare(self) -> None:
+        """Before the wait for earlier kernels."""
+        self.results.prepare()
 
     def run(self) -> None:
         share = self._share

@@ -75,7 +75,7 @@ def _starts(chain: Chain, capabilities: Capabilities) -> Iterator[Setting]:
         for slices in {min(room, 8), min(room, 16) if hidden > 48 else 1}:
             yield _shared_out(
                 chain,
-                Setting(*tile, 1, 1, 6 if chain.element_bytes == 2 else 8),
+                Setting(*tile, 1, 1, 8 if chain.is_float else 6),
                 slices,
                 slices if slices > 8 and chain.ends_dense else room,
                 capabilities,
@@ -118,7 +118,10 @@ def _crowding(tiling: Tiling, capabilities: Capabilities) -> tuple[int, int]:
     ):
         per_unit += 1
     resident = min(
-        int(RESIDENT_REGISTERS // (128 * ceil_div(tiling.warps, 4) * min(255, tiling.registers + 24))),
+        max(
+            2 * tiling.takes_half,
+            int(RESIDENT_REGISTERS // (128 * ceil_div(tiling.warps, 4) * min(255, tiling.registers + 24))),
+        ),
         capabilities.shared_bytes // (tiling.shared_bytes + 1024),
         RESIDENT_THREADS // (WARP * tiling.warps),
     )

@@ -5,24 +5,52 @@ multiply-adds of 8.
 """
 
 import functools
+import math
+from itertools import product
 from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div, even_share
 from litefuse.ir.ops.window import Window
+from litefuse.kernels.cost import RESIDENT_REGISTERS
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic
+from litefuse.lang.ir import WARP
 
 CHUNK = 8
 AT_ONCE = 8
 """The fragments whose sums a warp holds at a time, unless one row of them is longer."""
 MOST_WEIGHTS = 150
 """Registers of one thread."""
-INSTRUCTIONS = {
-    Arithmetic.FP16: (1, 1, 0),
-    Arithmetic.SHORT: (2, 2, 4),
-    Arithmetic.SPLIT: (2, 3, 8),
-    Arithmetic.FLOATS: (26, 10, 4),
+BESIDE_A_LAYER, LATE_START = 48, 400
+"""The registers of addresses and other layers, and the cycles that it costs to take over half of all."""
+
+
+class Rates(NamedTuple):
+    """Of a dense layer's arithmetic. A step has two chunks of depth."""
+
+    loading: int
+    """Instructions for a step of a row of fragments, as `multiplying` are for one of each fragment."""
+    multiplying: int
+    adding: int
+    """Instructions that complete a fragment's sums."""
+    mmas: int
+    """For a step of a fragment."""
+    passes: int
+    """For a chunk of a row of fragments."""
+    registers: int
+    """For a chunk of a column's weights."""
+    terms: int = 4
+    """Registers for a column's biases, scales and epilogue."""
+    splitting: int = 0
+    """Instructions for a step of a column's weights."""
+
+
+RATES = {
+    Arithmetic.FP16: Rates(1, 1, 0, 1, 2, 1),
+    Arithmetic.SHORT: Rates(2, 2, 8, 2, 4, 1),
+    Arithmetic.SPLIT: Rates(2, 3, 8, 3, 4, 2, terms=6),
+    Arithmetic.FLOATS: Rates(26, 10, 4, 6, 4, 2, splitting=8),
+    Arithmetic.FMA: Rates(2, 4, 14, 0, 1, 2),
 }
-"""Of a dense layer: for 16 depths of a row of fragments, for those of one fragment, and for its sums."""
 
 
 class Share(NamedTuple):
@@ -35,6 +63,13 @@ class Share(NamedTuple):
     columns: int
     run: int = 1
     """Each row of those stands for so many, one above the other, whose windows share their loads."""
+    abreast: int = 1
+    """The same side by side."""
+    at_once: int = AT_ONCE
+
+    @property
+    def places(self) -> int:
+        return self.run * self.abreast
 
     @property
     def warps(self) -> int:
@@ -42,7 +77,7 @@ class Share(NamedTuple):
 
     @property
     def rows_at_once(self) -> int:
-        return even_share(self.rows, max(1, AT_ONCE // (self.columns * self.run)))
+        return even_share(self.rows, max(1, self.at_once // (self.columns * self.places)))
 
 
 class Cost(NamedTuple):
@@ -63,6 +98,11 @@ class Cost(NamedTuple):
         """A guess, which only chooses among the shares of one layer."""
         running = 2.2 * self.instructions + 0.2 * self.issued + 0.7 * self.passes + self.mmas
         return running + 1.5 * self.weights + 1e6 * (self.weights > MOST_WEIGHTS)
+
+
+def half_of_registers(warps: int) -> int:
+    """For one thread. With more, a group keeps the next kernel from starting on its compute unit."""
+    return min(255, RESIDENT_REGISTERS // (2 * WARP * warps) // 8 * 8)
 
 
 @functools.cache
@@ -93,41 +133,37 @@ def dense_share(
 
     `splits` is 0 if the depth may not be split, and else how many groups share it already.
     """
-    options = []
-    width_of_input, registers = 1 + (arithmetic > Arithmetic.FP16), 1 + (arithmetic > Arithmetic.SHORT)
-    per_row, per_fragment, adding = INSTRUCTIONS[arithmetic]
+    options, rates = [], RATES[arithmetic]
     for split in [n for n in range(1, min(warps, 8) + 1) if depth % n == 0] if splits else [1]:
         chunks = taps * depth // split
         steps = ceil_div(chunks, 2)
         for down, across, rows, width in _grids(ceil_div(pixels, 16), columns, warps // split):
             share, is_posted = Share(down, across, split, rows, width), split * splits > 1
-            active = share.warps
+            active, fragment = share.warps, steps * rates.multiplying + rates.adding
             instructions = rows * (
-                4 + steps * per_row + width * (steps * per_fragment + adding + (5 if is_posted else ending))
+                4 + steps * rates.loading + width * (fragment + (5 if is_posted else ending))
             )
-            instructions += 8 * steps * width * (arithmetic is Arithmetic.FLOATS)
+            instructions += steps * width * rates.splitting
             instructions += 6 * min(steps, 4) / (rows * width)  # each MMA waits for the one before
-            issued = active * instructions
-            passes: float = (
-                active
-                * rows
-                * (
-                    2 * chunks * width_of_input * (2 - stride % 2)
-                    + width * (4 if is_posted else 2 * width_of_input)
-                )
-            )
+            issued, written = active * instructions, width * (4 if is_posted else rates.passes)
+            passes: float = active * rows * (rates.passes * chunks * (2 - stride % 2) + written)
             if is_posted:
                 turns = ceil_div(pixels * columns * 4, 32 * warps * splits)
                 more = 25 + turns * (3 * split * splits + ending / 2)
                 instructions, issued = instructions + more, issued + warps * more
                 passes += pixels * columns * split * (1 if splits > 1 else 0.25)
-            weights = width * (registers * chunks + 4 + 2 * (arithmetic is Arithmetic.SPLIT))
-            mmas, fetched = (
-                active * rows * width * chunks / 2 * arithmetic.mmas,
-                128 * registers * columns * depth * taps,
-            )
+            weights = width * (rates.registers * chunks + rates.terms)
+            mmas = active * rows * width * chunks / 2 * rates.mmas
+            fetched = 128 * rates.registers * columns * depth * taps
             options.append((share, Cost(instructions, issued, passes, mmas, weights, fetched)))
-    return min(options, key=lambda option: option[1].cycles)
+    room = math.inf if arithmetic is Arithmetic.FP16 else half_of_registers(warps) - BESIDE_A_LAYER
+
+    def cycles(option: tuple[Share, Cost]) -> float:
+        share, cost = option
+        sums = 8 * share.columns * share._replace(at_once=AT_ONCE // 2).rows_at_once
+        return cost.cycles + LATE_START * (cost.weights + sums > room)
+
+    return min(options, key=cycles)
 
 
 @functools.lru_cache(1 << 14)
@@ -154,14 +190,19 @@ def depthwise_share(
 def float_depthwise_share(
     height: int, width: int, columns: int, window: Window, warps: int, ending: float
 ) -> tuple[Share, Cost]:
-    options = []
-    (tall, wide), taps = window.size, window.taps
-    for run in (n for n in range(1, min(height, AT_ONCE) + 1) if height % n == 0):
-        lines = len({i * window.stride[0] + j * window.dilation[0] for i in range(run) for j in range(tall)})
-        for down, across, rows, own in _grids(ceil_div(height // run * width, 8), columns, warps):
-            active, weights = down * across, own * (2 * taps + 4)
-            instructions = rows * (4 + own * (lines * wide + run * (2 * taps + ending / 2)))
-            passes = active * rows * own * 2 * (lines * wide + run)
-            cost = Cost(instructions, active * instructions, passes, 0, weights, 32 * columns * (taps + 1))
-            options.append((Share(down, across, 1, rows, own, run), cost))
+    def loaded(axis: int, pixels: int) -> int:
+        starts, taps = range(pixels), range(window.size[axis])
+        return len({i * window.stride[axis] + j * window.dilation[axis] for i in starts for j in taps})
+
+    options, taps = [], window.taps
+    for run, abreast in product(range(1, AT_ONCE + 1), (1, 2, 3) if window.stride[1] == 1 else (1,)):
+        if height % run or width % abreast or (places := run * abreast) > AT_ONCE:
+            continue
+        loads = loaded(0, run) * loaded(1, abreast)
+        for down, across, rows, own in _grids(ceil_div(height * width // places, 8), columns, warps):
+            active = down * across
+            instructions = rows * (4 + own * (loads + places * (2 * taps + ending / 2))) + own * taps / 2
+            passes = active * own * (rows * 2 * (loads + places) + taps)
+            cost = Cost(instructions, active * instructions, passes, 0, 4 * own, 32 * columns * (taps + 1))
+            options.append((Share(down, across, 1, rows, own, run, abreast), cost))
     return min(options, key=lambda option: option[1].cycles)

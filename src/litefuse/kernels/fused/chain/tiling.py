@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.geometry import Reach, Run, runs_of
 from litefuse.kernels.fused.chain.layers import Gate, Layer, gate_of, layers_of
 from litefuse.kernels.fused.chain.shares import (
+    AT_ONCE,
     CHUNK,
     Cost,
     Share,
     dense_share,
     depthwise_share,
     float_depthwise_share,
+    half_of_registers,
 )
 from litefuse.kernels.views import Memory, View
 from litefuse.lang.ir import WARP
@@ -29,6 +32,7 @@ LOGISTIC = 7
 SPLITTING = 4.5
 FEW_PIXELS = 64
 """A larger separable block has tiles enough, and a cluster's exchange costs it more than filtering again."""
+SPARE_REGISTERS = 16
 LANES = 4
 """The channels that a thread adds up for a gate."""
 
@@ -41,6 +45,17 @@ class Stage(NamedTuple):
     arithmetic: Arithmetic
     patch_bytes: int
     """For an element of its image."""
+
+    @property
+    def has_taps(self) -> bool:
+        """Whether it multiplies and adds, with weights from shared memory."""
+        return self.is_depthwise and self.arithmetic is Arithmetic.FMA
+
+    def sum_registers(self, share: Share) -> int:
+        fragments = share.rows_at_once * share.columns * share.places
+        if self.has_taps:
+            return 2 * fragments + min(2 * self.window.taps, 32) + 8
+        return fragments * (8 if self.arithmetic.splits else 4)
 
 
 class GateSizes(NamedTuple):
@@ -71,8 +86,12 @@ class Chain(NamedTuple):
     """The channels of such a vector."""
 
     @property
+    def is_float(self) -> bool:
+        return self.stages[0].arithmetic is not Arithmetic.FP16
+
+    @property
     def element_bytes(self) -> int:
-        return 2 if self.stages[0].arithmetic is Arithmetic.FP16 else 4
+        return 4 if self.is_float else 2
 
     @property
     def ends_dense(self) -> bool:
@@ -115,7 +134,7 @@ def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
         range(first, last + 1),
         not any(n and first <= n <= last for layer in layers for n in layer.held)
         and not (gate and first == 0 and layers[-1].is_depthwise)
-        and not (is_separable and math.prod(layers[-1].task.shape[1:3]) > FEW_PIXELS),
+        and not (is_separable and layers[0].task.fp16 and math.prod(layers[-1].task.shape[1:3]) > FEW_PIXELS),
         loading + 4 * splitting[0],
         gate
         and GateSizes(
@@ -170,12 +189,13 @@ class Tiling:
         """Each layer's, and then the result."""
         shared = [self._share(n) for n in range(len(chain.stages))]
         self.shares = [share for share, _ in shared]
-        costs = [
-            self._loading(),
-            *(cost for _, cost in shared),
-            *(self._gate(chain.gate) if chain.gate else ()),
-        ]
-        self.cost = Cost(*map(sum, zip(*costs, strict=True)))
+        costs = [*(self._gate(chain.gate) if chain.gate else ()), *(cost for _, cost in shared)]
+        self.cost = Cost(*map(sum, zip(self._loading(), *costs, strict=True)))
+        self.registers = self._registers(self.shares, self.cost.weights)
+        self.takes_half = self.defers_weights = False
+        """If it defers, a layer's weights are loaded while the layer before it runs."""
+        if chain.is_float:
+            self._economise([cost.weights for cost in costs])
 
     def _gate(self, gate: GateSizes) -> list[Cost]:
         own, self.gate_slices = self.images[0].chunks, self.slices if 0 in self.chain.sliced else 1
@@ -258,6 +278,7 @@ class Tiling:
             CHUNK * stage.patch_bytes * x.down.padded * (x.across.padded * (x.chunks | 1) + 7)
             if stage.patch_bytes == 2
             else CHUNK * stage.patch_bytes * x.down.padded * (x.across.padded * (x.chunks + 1) + 4)
+            + stage.has_taps * 32 * x.chunks * (stage.window.taps + 1)
             for x, stage in zip(self.images, self.chain.stages, strict=False)
         )
         gate = self.chain.gate
@@ -270,14 +291,25 @@ class Tiling:
         )
         return sum(round_up(nbytes, 1024) for nbytes in patches) + self.board_bytes + gating + 1024
 
-    @functools.cached_property
-    def registers(self) -> float:
-        each = (
-            2 if x.is_depthwise and x.arithmetic is Arithmetic.FLOATS else 8 if x.arithmetic.splits else 4
-            for x in self.chain.stages
-        )
-        sums = max(n * x.rows_at_once * x.columns * x.run for n, x in zip(each, self.shares, strict=True))
-        return self.cost.weights + max(sums, 4 * self.turns) + 8 * len(self.shares)
+    def _registers(self, shares: Sequence[Share], weights: float) -> float:
+        sums = (x.sum_registers(share) for x, share in zip(self.chain.stages, shares, strict=True))
+        return weights + max(*sums, 4 * self.turns) + 8 * min(len(shares), 4 if self.chain.is_float else 99)
+
+    def _economise(self, weights: Sequence[float]) -> None:
+        """Holds fewer weights at a time, and then fewer sums, if half of the registers will then do."""
+        half = half_of_registers(self.warps) - SPARE_REGISTERS
+        fewest = max(map(operator.add, weights, [*weights[1:], 0]))
+        fewer = [
+            share._replace(at_once=AT_ONCE // 2) if x.arithmetic.splits else share
+            for x, share in zip(self.chain.stages, self.shares, strict=True)
+        ]
+        for shares, own in (self.shares, self.cost.weights), (self.shares, fewest), (fewer, fewest):
+            if self._registers(shares, own) <= half:
+                self.takes_half, self.shares = True, shares
+                break
+        else:
+            own = fewest if self.registers > 2 * half else self.cost.weights
+        self.defers_weights, self.registers = own < self.cost.weights, self._registers(self.shares, own)
 
     @property
     def input_bytes(self) -> int:

@@ -1,6 +1,7 @@
 """A chain's weights, laid out as the registers that tensor cores take with operands from `ldmatrix`."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -49,6 +50,13 @@ def _pack_floats(shape: Shape, filters: Array) -> Array:
     return _pack_dense(padded.shape, padded.reshape(-1, 2, 4).transpose(0, 2, 1), FP32, 2)
 
 
+def _pack_transposed(shape: Shape, filters: Array) -> Array:
+    """In each fragment, columns and depths change places."""
+    padded = np.pad(filters.reshape(shape), ((0, -shape[0] % CHUNK), (0, 0), (0, -shape[2] % CHUNK)))
+    fragments = padded.reshape(len(padded) // CHUNK, CHUNK, -1, CHUNK)
+    return _pack_dense(padded.shape, fragments.transpose(0, 3, 2, 1), FP32, 2)
+
+
 def _scales(shape: Shape, filters: Array) -> Array:
     rows = filters.reshape(shape[0], -1)
     exponents = np.frexp(np.maximum(rows.max(1), -rows.min(1)))[1]
@@ -68,6 +76,7 @@ def dense_form(layer: Layer) -> Memory:
     name, pack, dtype, together = {
         Arithmetic.SPLIT: ("split-fragments", _pack_split, FP16, 2),
         Arithmetic.FLOATS: ("float-fragments", _pack_floats, FP32, 2),
+        Arithmetic.FMA: ("transposed-fragments", _pack_transposed, FP32, 2),
     }.get(layer.arithmetic, ("fragments", _pack_dense, FP16, 4))
     taps = layer.window.taps
     turns = ceil_div(taps * ceil_div(layer.depth, CHUNK), together)
@@ -80,10 +89,8 @@ class DenseWeights:
 
     def __init__(self, k: Builder, layer: Layer) -> None:
         self._k, self._layer, self._memory = k, layer, dense_form(layer)
-        self._chunks, self._together = (
-            ceil_div(layer.depth, CHUNK),
-            4 if layer.arithmetic <= Arithmetic.SHORT else 2,
-        )
+        self._chunks = ceil_div(layer.depth, CHUNK)
+        self._together = 4 if layer.arithmetic <= Arithmetic.SHORT else 2
 
     def pair(self, column: Expr, tap: Operand, chunk: Expr, is_low: bool = False) -> list[Expr]:
         """This thread's two depths."""
@@ -107,12 +114,30 @@ def _pack_taps(shape: Shape, filters: Array) -> Array:
     return padded.reshape(len(padded) // 2, 2, -1, 4, 2).transpose(2, 0, 3, 1, 4).copy()
 
 
-def float_taps(k: Builder, layer: Layer, chunk: Expr) -> list[list[Expr]]:
-    """Of a depthwise filter: for each tap, those of this thread's two channels of the chunk."""
-    taps = layer.window.taps
-    shape = ceil_div(layer.channels, CHUNK), ceil_div(taps, 2), 4, 2, 2
-    memory = _form(layer, "taps", shape, functools.partial(_pack_taps, (taps, layer.channels)), FP32)
-    return [_pair(k, memory, (chunk, n // 2, k.thread % 4, n % 2), chunk < shape[0]) for n in range(taps)]
+class Taps:
+    """A group's depthwise filters in fp32. They wait in shared memory, as eight threads need each weight."""
+
+    def __init__(self, k: Builder, layer: Layer, first_chunk: Expr, chunks: int) -> None:
+        taps = layer.window.taps
+        shape = ceil_div(layer.channels, CHUNK), ceil_div(taps, 2), 4, 2, 2
+        self._memory = _form(
+            layer, "taps", shape, functools.partial(_pack_taps, (taps, layer.channels)), FP32
+        )
+        self._k, self._size, self._first = k, math.prod(shape[1:]), first_chunk
+        self._shared = k.shared(FP32, chunks * self._size)
+
+    def start_copying(self) -> None:
+        k, memory, count = self._k, self._memory, self._shared.buffer.size // 4
+        for vector in (first + k.thread for first in range(0, count, k.thread.high + 1)):
+            first = self._first * self._size + vector * 4
+            values = [memory.at(k, (memory.size,), (first + i,), first < memory.size) for i in range(4)]
+            with k.when(vector < count):
+                k.stage(self._shared, vector * 4, values)
+
+    def pair(self, chunk: Expr, tap: int) -> list[Expr]:
+        """Of this thread's two channels of one of the group's chunks."""
+        first = chunk * self._size + self._k.thread % 4 * 4 + (tap // 2 * 16 + tap % 2 * 2)
+        return [self._k.load(self._shared.buffer, first + i) for i in range(2)]
 
 
 def tap_order(height: int, width: int) -> list[tuple[int, int]]:
