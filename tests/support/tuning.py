@@ -1,12 +1,11 @@
 """A device for the tuner on which time is made up, so that no test depends on a clock."""
 
-import contextlib
 import dataclasses
 import zlib
 
 from litefuse._support.options import Options, TuningRun
 from litefuse.backends.simulator import SimulatedDevice
-from litefuse.compiler.tuning import contest, trial, tuner
+from litefuse.compiler.tuning import graphs, timing, tuner
 from litefuse.model import Model
 from litefuse.runtime.program import Program
 from tests.support.compiling import programs_of
@@ -27,7 +26,7 @@ def arbitrary_microseconds(choice):
 
 
 class ScriptedDevice(SimulatedDevice):
-    """The simulator, where `microseconds(choice)` is the time of a trial's launch.
+    """The simulator, where `microseconds(choice)` is the time of a launch. `rows` has all that were timed.
 
     Opening a trial takes a second, and calls `on_trial(choice, program)`, which may raise or meddle.
     """
@@ -36,27 +35,33 @@ class ScriptedDevice(SimulatedDevice):
 
     def __init__(self, monkeypatch, **changes):
         super().__init__(dataclasses.replace(simulated_cuda_device((8, 0)).capabilities, **changes))
-        self.clock, self.trials = Clock(), []
+        self.clock, self.trials, self.rows = Clock(), [], []
         self.microseconds, self.on_trial = arbitrary_microseconds, lambda choice, program: None
-        for module in (trial, tuner):
+        for module in (timing, tuner):
             monkeypatch.setattr(module, "time", self.clock)
-        monkeypatch.setattr(contest, "Program", self._open_trial)
-        monkeypatch.setattr(contest, "LONGEST_CHAIN", 1)
-        monkeypatch.setattr(tuner, "MOST_THREADS", 1)
+        self.row_microseconds = lambda row: sum(map(self.microseconds, row))
+        monkeypatch.setattr(timing, "Program", self._open)
+        monkeypatch.setattr(timing, "replayer", self._replayer)
+        monkeypatch.setattr(timing, "LONGEST_CHAIN", 1)
+        monkeypatch.setattr(graphs, "MOST_THREADS", 1)
 
-    def _open_trial(self, device, plan, **how):
-        program = Program(device, plan, **how)
-        if device is self:
+    def _open(self, device, plan, is_checked, *others):
+        program = Program(device, plan, is_checked, *others)
+        if device is self and is_checked:
             choice = plan.launches[0].choice
             self.trials.append(choice)
             self.clock.now += 1
-
-            def replay(times):
-                self.clock.now += times * sum(self.microseconds(x.choice) for x in plan.launches) / 1e6
-
-            program.replayer = lambda launches: contextlib.nullcontext(replay)
             self.on_trial(choice, program)
         return program
+
+    def _replayer(self, device, queues, dispatches):
+        row = [each.label for each in dispatches]
+        self.rows.append(row)
+
+        def replay(times):
+            self.clock.now += times * self.row_microseconds(row) / 1e6
+
+        return replay
 
     def model(self, model_bytes, tune=False, again=False, **options):
         options = Options(tune=tune, tuning=TuningRun(again), **options)

@@ -12,9 +12,8 @@ from litefuse._support.options import TuningRun
 from litefuse.compiler.build import fuse
 from litefuse.compiler.passes import rewrite
 from litefuse.compiler.registry import Unfused, candidates
-from litefuse.compiler.tuning import search
+from litefuse.compiler.tuning import search, timing
 from litefuse.compiler.tuning.contest import Contest
-from litefuse.kernels.candidate import Candidate
 from tests.support.case import Case
 from tests.support.compiling import graph_of
 from tests.support.layers import concat, conv, depthwise, matmul, mean, softmax
@@ -116,17 +115,47 @@ def test_nothing_is_trusted_if_the_default_fails(device):
 def test_one_lucky_time_does_not_win(device):
     (default,) = choices(device.model(ONE_LAYER.model))
     device.microseconds = lambda choice: (
-        2 if choice == default else 1.9 if device.trials.count(choice) == 1 else 2.1
+        2 if choice == default else 1.9 if device.rows.count([choice]) == 1 else 2.1
     )
     assert choices(device.model(ONE_LAYER.model, tune=LONG)) == [default]
 
 
-@pytest.mark.parametrize(("rivals", "stays"), [(1.6, True), (1.4, False)])
-def test_a_rival_must_gain_what_neighbours_hide_of_the_default(device, monkeypatch, rivals, stays):
-    monkeypatch.setattr(Candidate, "hidden_microseconds", 0.5)
-    (default,) = choices(device.model(ONE_LAYER.model))
-    device.microseconds = lambda choice: 2 if choice == default else rivals
-    assert (choices(device.model(ONE_LAYER.model, tune=LONG)) == [default]) == stays
+TWO_LAYERS = Case("two layers", lambda g: softmax(conv(g.input((1, 6, 6, 16)), 16)))
+
+
+@pytest.mark.parametrize(("delay", "stays"), [(0.6, True), (0.4, False)])
+def test_a_rival_pays_for_holding_up_the_next_kernel(device, delay, stays):
+    default, following = choices(device.model(TWO_LAYERS.model))
+
+    def microseconds(row):
+        is_rival = len(row) == 2 and row[0] != default
+        return 2 * len(row) + is_rival * (delay - 0.5)
+
+    device.row_microseconds = microseconds
+    first, second = choices(device.model(TWO_LAYERS.model, tune=LONG))
+    assert (first == default, second) == (stays, following)
+
+
+def test_equal_layers_in_a_row_change_together(device):
+    case = Case("three", lambda g: conv(conv(conv(g.input((1, 6, 6, 16)), 16), 16), 16))
+    case.check(device.model(case.model, tune=LONG))
+    assert len({row[0] for row in device.rows}) == search.MOST_TRIALS
+    assert all(row == row[:1] * 3 for row in device.rows)
+
+
+def test_a_neighbour_that_fails_to_load_is_left_out(device, monkeypatch):
+    default, following = choices(device.model(TWO_LAYERS.model))
+    open_program = timing.Program
+
+    def refuse(device, plan, *others):
+        if plan.launches[0].choice == following:
+            raise litefuse.DeviceError("too many threads")
+        return open_program(device, plan, *others)
+
+    monkeypatch.setattr(timing, "Program", refuse)
+    device.microseconds = lambda choice: 3 if choice == default else 2
+    assert choices(device.model(TWO_LAYERS.model, tune=LONG))[0] != default
+    assert len(device.run.failures) == 1
 
 
 def test_a_short_budget_goes_to_the_largest_layer_and_the_next_run_goes_on(device):
@@ -203,9 +232,9 @@ def test_a_fusion_pattern_is_judged_though_its_parts_are_slower_at_the_verdict(d
     """Fused kernels that had dropped out of the finalists then rank among them again."""
     verdict = Contest.verdict
 
-    def disturbed(contest, choose):
+    def disturbed(contest):
         device.microseconds = lambda choice: 4
-        return verdict(contest, choose)
+        return verdict(contest)
 
     monkeypatch.setattr(Contest, "verdict", disturbed)
     monkeypatch.setattr(Unfused, "estimate", lambda *_: 1.0)  # so that the parts are the untuned choice
@@ -227,3 +256,12 @@ def test_a_fusion_pattern_is_fused_only_if_that_beats_its_tuned_parts(device, fu
     assert not set(choices(model)) & set(untuned)
     assert not device.run.failures
     case.check(model, "fp16")
+
+
+def test_a_short_budget_is_not_spent_on_the_parts_of_a_pattern_that_are_far_behind(device):
+    device.microseconds = lambda choice: 1 if "Attention" in choice else 2
+    model = device.model(Case("attention", attention).model, tune=5, precision="fp16")
+    assert len(model.kernels) == 1
+    assert all("Attention" in row[0] or len(row) == 3 for row in device.rows)
+    assert sum("Attention" in choice for choice in device.trials) >= 4
+    assert not device.run.unfinished

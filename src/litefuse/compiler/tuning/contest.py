@@ -1,105 +1,125 @@
 """The tuning of one problem: its trials, and the verdict."""
 
+import functools
 import logging
 import statistics
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 
 from litefuse._support.numeric import Array
-from litefuse.backends.interface import KernelDevice
-from litefuse.compiler.build import Chooser
-from litefuse.compiler.registry import Unfused, candidates
+from litefuse.compiler.registry import Unfused
 from litefuse.compiler.tuning.agreement import agree
 from litefuse.compiler.tuning.choices import choice_of
+from litefuse.compiler.tuning.layers import Layers, Traced
 from litefuse.compiler.tuning.search import Search
 from litefuse.compiler.tuning.store import Record
-from litefuse.compiler.tuning.trial import LONGEST_CHAIN, SAMPLE_SECONDS, Stand
+from litefuse.compiler.tuning.timing import Stopwatch
+from litefuse.compiler.tuning.trial import inputs_of
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task
-from litefuse.runtime.plan import Plan
-from litefuse.runtime.program import Program
 
-ROUNDS = 7
-SLOW_MICROSECONDS = 20_000
-"""Above this the finalists are timed once more, not so many rounds."""
-WORTH_A_CHANGE = 0.99
-WORTH_A_CHANGE_UNCONFIRMED = 0.95
+TRIAL_ROUNDS, VERDICT_ROUNDS = 3, 7
+WORTH_A_CHANGE, WORTH_A_CHANGE_UNCONFIRMED = 0.01, 0.05
+"""Of the untuned choice's time."""
+NOISE = 0.002
+"""Of the neighbours' time."""
+LEAST_SHARE = 0.05
+"""Of its estimate: what a kernel counts for if other branches hide all its time."""
+STEEPNESS = 8
+"""How fast the parts of a fusion pattern lose their claim to time, as they fall behind its own kernels."""
 
 log = logging.getLogger("litefuse.tuning")
 
 
 class Contest:
-    def __init__(self, device: KernelDevice, task: Task, uses: int, earlier: Candidate | None) -> None:
-        accepted = candidates(task).accepted
-        estimates = {each: each.estimate(task) for each in accepted}
-        self.search = Search(estimates, earlier)
-        fitting = round(SAMPLE_SECONDS * 1e6 / self.search.microseconds)
-        self.stand = Stand(task, min(LONGEST_CHAIN, max(2, fitting)) if device.is_gpu else 1)
+    def __init__(self, layers: Layers, stopwatch: Stopwatch, task: Task, earlier: Candidate | None) -> None:
+        """The task is one of the problem's."""
+        self._layers, self._stopwatch, self.task = layers, stopwatch, task
+        self.search = Search({each: each.estimate(task) for each in layers.accepted(task)}, earlier)
         self.failures: list[str] = []
-        self._device, self._uses = device, uses
         self._expected: list[Array] | None = None
-        self._inputs: list[Array] | None = None
-        self._plans: dict[Candidate, Plan] = {}
+        self._traces: dict[Candidate, list[Traced]] = {}
+        self._noise = 0.0
         self.is_void = False
         """Whether the default failed, which leaves nothing to check the others against."""
 
-    @property
-    def weight(self) -> float:
-        """Its microseconds in a call of the model."""
-        return self._uses * self.search.microseconds
+    @functools.cached_property
+    def _row(self) -> list[Task]:
+        return self._layers.around(self.task)
 
-    def measure(self, candidate: Candidate, plan: Plan) -> None:
+    @functools.cached_property
+    def _own(self) -> list[Task]:
+        """Those of the row that get each candidate, the one that is checked first."""
+        problems = self._layers.problems
+        return [
+            self.task,
+            *(x for x in self._row if x is not self.task and problems[x] == problems[self.task]),
+        ]
+
+    @property
+    def chance_unfused(self) -> float:
+        """Of a fusion pattern: how likely its parts are to run as kernels of their own, if they are tuned."""
+        return min(1.0, self.search.standing_of(Unfused())) ** STEEPNESS
+
+    def trace(self, candidate: Candidate) -> list[Traced]:
+        return self._layers.under(candidate, self._own)
+
+    def neighbours(self) -> dict[Task, Traced]:
+        return {x: self._layers.as_chosen(x) for x in self._row if x not in self._own}
+
+    def measure(self, candidate: Candidate, traces: list[Traced]) -> None:
         """The default comes first."""
-        if self._inputs is None:
-            self._inputs = self.stand.inputs()
-        with closing(Program(self._device, plan, poison=True)) as program:
-            outputs = program.run(self._inputs)
-            if self._expected is not None and not agree(outputs, self._expected, self.stand.task.fp16):
+        with closing(self._stopwatch.program(traces[0], poison=True)) as program:
+            outputs = program.run(inputs_of(self.task))
+            if self._expected is not None and not agree(outputs, self._expected, self.task.fp16):
                 self.fail(candidate, "its outputs differ from the untuned kernel's")
                 return
-            self.search.times[candidate] = self.stand.microseconds(program, plan)
+            self.search.times |= self._times({candidate: traces}, TRIAL_ROUNDS, min)
         if self._expected is None:
             self._expected = outputs
-        self._plans[candidate] = plan
-        # One that was dropped may rank again, once a fusion pattern's parts are timed anew.
-        self._plans = {each: self._plans[each] for each in self.search.finalists() if each in self._plans}
+        self._traces[candidate] = traces
+        self._traces = {each: self._traces[each] for each in self.search.finalists() if each in self._traces}
+
+    def _times(
+        self,
+        rivals: Mapping[Candidate, Sequence[Traced]],
+        count: int,
+        typical: Callable[[Iterable[float]], float],
+    ) -> dict[Candidate, float]:
+        """What each adds to the neighbours' time, in one layer."""
+        neighbours = {task: x for task, x in self.neighbours().items() if self._stopwatch.keeps(x)}
+        rows: dict[Candidate | None, list[Traced]] = {None: list(neighbours.values())}
+        for candidate, traces in rivals.items():
+            everyone = neighbours | dict(zip(self._own, traces, strict=True))
+            rows[candidate] = [everyone[task] for task in self._row if task in everyone]
+        rounds = self._stopwatch.rounds(rows, count)
+        times = {key: typical(each[key] for each in rounds) / len(self._own) for key in rows}
+        self._noise, least = NOISE * times[None], LEAST_SHARE * self.search.default.estimate(self.task)
+        return {each: max(least, times[each] - times[None], 1e-3) for each in rivals}
 
     def fail(self, candidate: Candidate, reason: object) -> None:
-        task = self.stand.task
         self.is_void |= candidate == self.search.default
-        self.failures.append(f"{candidate} for {task.op.name} {task.shape}: {reason}")
+        self.failures.append(f"{candidate} for {self.task.op.name} {self.task.shape}: {reason}")
         log.warning("tuning leaves out %s", self.failures[-1])
 
-    def verdict(self, choose: Chooser) -> Record:
+    def verdict(self) -> Record:
         """Times the finalists again, in turns, since the least of many noisy times flatters its owner.
 
-        A fusion pattern's own kernels have to beat its parts as `choose` would run them.
+        A fusion pattern's own kernels have to beat its parts as they are tuned by now, if those had a turn.
         """
-        if isinstance(self.stand.task.op, FusionPattern):
-            self.measure(Unfused(), self.stand.plan(self.stand.trace(Unfused(), choose)))
-        if len(self._plans) == 1:
-            return self._record(self.search.times, WORTH_A_CHANGE, is_final=True)
-        assert self._inputs is not None
-        with ExitStack() as stack:
-            replays = {}
-            for candidate, plan in self._plans.items():
-                program = stack.enter_context(closing(Program(self._device, plan)))
-                program.run(self._inputs)
-                replays[candidate] = stack.enter_context(program.replayer(len(plan.launches)))
-            rounds = [
-                {candidate: self.stand.sample(replay) for candidate, replay in replays.items()}
-                for _ in range(ROUNDS if self.search.microseconds < SLOW_MICROSECONDS else 1)
-            ]
-        times = {candidate: statistics.median(each[candidate] for each in rounds) for candidate in replays}
-        return self._record(times, WORTH_A_CHANGE, is_final=True)
+        if isinstance(self.task.op, FusionPattern) and all(map(self._layers.is_traced, self.task.op.parts)):
+            self.measure(Unfused(), self.trace(Unfused()))
+        finalists, self._traces = self._traces, {}
+        times = self._times(finalists, VERDICT_ROUNDS, statistics.median) if len(finalists) > 1 else None
+        return self._record(times or self.search.times, WORTH_A_CHANGE, is_final=True)
 
     def standing(self) -> Record:
         """A verdict by the times so far, without touching the device."""
         times, default = self.search.times, self.search.default
-        if isinstance(self.stand.task.op, FusionPattern):  # its parts may have gained more
+        if isinstance(self.task.op, FusionPattern) and default == Unfused():  # its parts may have gained more
             times = {default: times[default]}
         return self._record(times, WORTH_A_CHANGE_UNCONFIRMED, is_final=False)
 
     def _record(self, times: dict[Candidate, float], worth: float, is_final: bool) -> Record:
         default, fastest = self.search.default, min(times, key=times.__getitem__)
-        to_beat = worth * times[default] - default.hidden_microseconds
-        winner = fastest if times[fastest] < to_beat else default
+        winner = fastest if times[fastest] < (1 - worth) * times[default] - self._noise else default
         return Record(choice_of(winner), times[winner], times[default], is_final)

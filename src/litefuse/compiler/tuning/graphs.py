@@ -1,34 +1,40 @@
 """Tunes what a graph needs."""
 
-from collections import Counter
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 from litefuse._support.options import Options
 from litefuse.backends.interface import KernelDevice
 from litefuse.compiler.build import fuse
-from litefuse.compiler.fusion.fused_ops import with_parts
-from litefuse.compiler.registry import candidates
-from litefuse.compiler.tuning.problems import problem_of
+from litefuse.compiler.registry import Unfused
+from litefuse.compiler.tuning.layers import Layers
 from litefuse.compiler.tuning.records import Records
-from litefuse.compiler.tuning.tuner import Problem, tune_problems
+from litefuse.compiler.tuning.tuner import tune_problems
 from litefuse.ir import Graph
 from litefuse.kernels.candidate import Task
+
+MOST_THREADS = 16
 
 
 def tune_graph(device: KernelDevice, graph: Graph, options: Options, records: Records) -> None:
     """Its shapes must be fixed."""
-    run = options.tuning
-    tasks = [fused_op.task for fused_op in with_parts(fuse(graph, device.capabilities, options.fp16)[0])]
-    names = [problem_of(task) for task in tasks]
-    uses = Counter(names)
-    problems = {
-        name: Problem(task, uses[name])
-        for name, task in dict(zip(names, tasks, strict=True)).items()
-        if all(task.shape) and (run.again or not _has_result(records, name, task))
-    }
-    if problems and run.seconds_left > 0:
-        tune_problems(device, problems, records, run)
-    run.unfinished |= {name for name in problems if not records.is_settled(name)}
+    run, threads = options.tuning, max(1, min(MOST_THREADS, (os.cpu_count() or 1) - 1))
+    tasks = [x.task for x in fuse(graph, device.capabilities, options.fp16)[0] if all(x.task.shape)]
+    pool = ThreadPoolExecutor(threads, "litefuse-tuner")
+    try:
+        layers = Layers(device, tasks, records.choose, pool)
 
+        def is_open(task: Task) -> bool:
+            name = layers.problems[task]
+            return not (records.is_settled(name) and records.candidate(name, layers.accepted(task)))
 
-def _has_result(records: Records, problem: str, task: Task) -> bool:
-    return records.is_settled(problem) and records.candidate(problem, candidates(task).accepted) is not None
+        def may_run(task: Task) -> bool:
+            return all(is_open(x) or layers.choice(x) == Unfused() for x in layers.patterns[task])
+
+        wanted = [x for x in layers.patterns if run.again or (is_open(x) and may_run(x))]
+        if wanted and run.seconds_left > 0:
+            tune_problems(device, layers, wanted, records, run, threads)
+        in_use = {x for task in layers.running() for x in (task, *layers.patterns[task])}
+        run.unfinished |= {layers.problems[x] for x in in_use if is_open(x)}
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -25,12 +25,21 @@ PATIENCE_SECONDS = 0.05
 """A slow kernel gets fewer samples."""
 
 
+def plan_alone(task: Task, steps: list[UnplacedLaunch]) -> Plan:
+    sides = (dict.fromkeys(side(task)) for side in (read_by, written_by))
+    ports = [*([Port(x, x.shape) for x in side] for side in sides), []]
+    return Template(steps, ports, replace(task.capabilities, branches=False)).plan()
+
+
+def inputs_of(task: Task) -> list[Array]:
+    return [sample_of(memory, seed) for seed, memory in enumerate(dict.fromkeys(read_by(task)))]
+
+
 class Stand:
     """A task's surroundings, in which all its candidates run alike."""
 
     def __init__(self, task: Task, chain: int = LONGEST_CHAIN) -> None:
         self.task, self.chain = task, chain
-        self._inputs, self._outputs = (list(dict.fromkeys(side(task))) for side in (read_by, written_by))
         self._replays = 0
 
     def trace(
@@ -40,13 +49,10 @@ class Stand:
         return _steps(self.task, candidate, choose)
 
     def plan(self, steps: list[UnplacedLaunch]) -> Plan:
-        ports = [[Port(x, x.shape) for x in side] for side in (self._inputs, self._outputs, [])]
-        in_order = replace(self.task.capabilities, branches=False)
-        return Template(steps * self.chain, ports, in_order).plan()
+        return plan_alone(self.task, steps * self.chain)
 
     def inputs(self) -> list[Array]:
-        random = np.random.default_rng(0)
-        return [_sample(random, memory) for memory in self._inputs]
+        return inputs_of(self.task)
 
     def microseconds(self, program: Program, plan: Plan) -> float:
         """Of one link of the chain. The program has run."""
@@ -80,10 +86,10 @@ def _seconds(replay: Callable[[int], None], times: int) -> float:
     return max(1e-9, time.perf_counter() - started)
 
 
-def _sample(random: np.random.Generator, memory: Memory) -> Array:
+def sample_of(memory: Memory, seed: int = 0) -> Array:
     """Floats suit any function, and fp16 holds them exactly. Wide integers may be indices, and are small."""
     # A run of a prime length, repeated, is quick to make, and no tile or row lines up with it.
-    steps, dtype = random.integers(0, 256, min(memory.size, 65521)), memory.dtype
+    steps, dtype = np.random.default_rng(seed).integers(0, 256, min(memory.size, 65521)), memory.dtype
     if dtype.kind in "fc":
         values: Array = (steps + 1) / 256
     else:

@@ -1,0 +1,135 @@
+"""Times rival kernels where they would run: between their neighbours, and on the same memory.
+
+A kernel starts while the one before it still runs, finds its code cold, and holds up the one after it. Alone,
+or after itself, it shows none of that.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+from litefuse.backends.interface import Binding, Dispatch, KernelDevice
+from litefuse.compiler.memory.layout import Port, Template, UnplacedLaunch, order_of
+from litefuse.compiler.tuning.layers import Traced
+from litefuse.compiler.tuning.trial import sample_of
+from litefuse.errors import DeviceError
+from litefuse.kernels.views import Memory
+from litefuse.lang import Space
+from litefuse.runtime.arena import Arena, write
+from litefuse.runtime.program import Program
+from litefuse.runtime.queues import Queues
+from litefuse.runtime.weights import WeightStore
+
+LONGEST_CHAIN = 24
+"""Fewer launches are repeated up to so many, or the host would set the pace."""
+SAMPLE_SECONDS = 1e-3
+"""Long enough to hide the cost of waiting for the device."""
+PATIENCE_SECONDS = 0.02
+"""For each round: slow kernels get fewer."""
+
+Key = TypeVar("Key")
+Replay: TypeAlias = Callable[[int], None]
+
+
+class Stopwatch:
+    def __init__(self, device: KernelDevice) -> None:
+        self._device, self._queues, self._store = device, Queues(device), WeightStore()
+        self._programs: WeakKeyDictionary[object, Program | None] = WeakKeyDictionary()
+
+    def program(self, traced: Traced, poison: bool = False) -> Program:
+        return Program(self._device, traced.plan.result(), poison, self._store, self._queues)
+
+    def keeps(self, neighbour: Traced) -> bool:
+        """Loads it for as long as it lives. One that the driver refuses is no fault of the rivals'."""
+        if neighbour.plan not in self._programs:
+            self._programs[neighbour.plan] = None
+            with suppress(DeviceError):
+                self._programs[neighbour.plan] = self.program(neighbour)
+        return self._programs[neighbour.plan] is not None
+
+    def rounds(self, rivals: Mapping[Key, Sequence[Traced]], count: int) -> list[dict[Key, float]]:
+        """The microseconds of each row of tasks, in so many rounds."""
+        distinct = {x.plan: x for row in rivals.values() for x in row}
+        programs = {plan: self._programs.get(plan) or self.program(x) for plan, x in distinct.items()}
+        places = self._places([[step for x in row for step in x.steps] for row in rivals.values()])
+        lines = {
+            key: [each for x in row for each in _dispatches(x, programs[x.plan], places)]
+            for key, row in rivals.items()
+        }
+        longest = max(map(len, lines.values()))
+        repeats = max(1, LONGEST_CHAIN // max(1, longest)) if self._device.is_gpu else 1
+        orders = {key: self._order(row) for key, row in rivals.items()}
+        if any(orders.values()):
+            repeats = 1
+            for key, order in orders.items():
+                if order:
+                    lines[key] = [x._replace(after=y) for x, y in zip(lines[key], order, strict=True)]
+        replays = {key: replayer(self._device, self._queues, x * repeats) for key, x in lines.items() if x}
+        rounds = _in_turns(replays, count)
+        return [{key: seconds.get(key, 0.0) / repeats * 1e6 for key in rivals} for seconds in rounds]
+
+    def _order(self, row: Sequence[Traced]) -> list[tuple[int, ...]] | None:
+        order = (
+            order_of([step for x in row for step in x.steps]) if self._device.capabilities.branches else None
+        )
+        return order.after if order else None
+
+    def _places(self, rows: Sequence[Sequence[UnplacedLaunch]]) -> dict[Memory, Binding]:
+        """Each tensor has memory of its own. What any row leaves unwritten is seeded."""
+        memories = list(
+            dict.fromkeys(x for row in rows for step in row for x in step.memories if not x.contents)
+        )
+        ports = [[Port(x, x.shape) for x in memories], [], []]
+        plan = Template([], ports, replace(self._device.capabilities, branches=False)).plan()
+        arena, queue = Arena(self._device, plan, [], []), self._queues.own()
+        places = dict(zip(memories, map(arena.locate, plan.inputs), strict=True))
+        for memory in {x for row in rows for x in _read_from_outside(row)}:
+            write(queue, places[memory], sample_of(memory))
+        queue.wait()
+        return places
+
+
+def _read_from_outside(row: Sequence[UnplacedLaunch]) -> Iterator[Memory]:
+    """And what several launches write, since others still may fill the rest of a concat."""
+    written: set[Memory] = set()
+    for launch, memories in row:
+        pairs = list(zip(memories, launch.kernel.parameters, strict=True))
+        yield from (x for x, buffer in pairs if buffer.space is Space.INPUT and x not in written)
+        outputs = {x for x, buffer in pairs if buffer.space is Space.OUTPUT}
+        yield from outputs & written
+        written |= outputs
+
+
+def _dispatches(traced: Traced, program: Program, places: Mapping[Memory, Binding]) -> Iterator[Dispatch]:
+    for step, launch, function in zip(traced.steps, program.plan.launches, program.functions, strict=True):
+        pairs = zip(step.memories, launch.bindings, strict=True)
+        bindings = [program.weights[region.offset] if x.contents else places[x] for x, region in pairs]
+        yield Dispatch(function, launch.kernel, bindings, launch.groups, launch.uniforms, label=launch.choice)
+
+
+def replayer(device: KernelDevice, queues: Queues, dispatches: Sequence[Dispatch]) -> Replay:
+    recording, queue = device.record(dispatches), queues.own()
+
+    def replay(times: int) -> None:
+        for _ in range(times):
+            queue.submit(recording)
+        queue.wait()
+
+    return replay
+
+
+def _in_turns(replays: Mapping[Key, Replay], count: int) -> list[dict[Key, float]]:
+    """All replay equally often, so that the wait weighs the same on each."""
+    once = max((min(_seconds(x, 1), _seconds(x, 1)) for x in replays.values()), default=1.0)
+    times = max(1, min(32, round(SAMPLE_SECONDS / once)))
+    rounds = max(1, min(count, int(count * PATIENCE_SECONDS / once)))
+    return [{key: _seconds(x, times) / times for key, x in replays.items()} for _ in range(rounds)]
+
+
+def _seconds(replay: Replay, times: int) -> float:
+    started = time.perf_counter()
+    replay(times)
+    return max(1e-9, time.perf_counter() - started)
