@@ -68,7 +68,7 @@ class Stopwatch:
                 if order:
                     lines[key] = [x._replace(after=y) for x, y in zip(lines[key], order, strict=True)]
         replays = {key: replayer(self._device, self._queues, x * repeats) for key, x in lines.items() if x}
-        rounds = _in_turns(replays, count)
+        rounds = in_turns(replays, count)
         return [{key: seconds.get(key, 0.0) / repeats * 1e6 for key in rivals} for seconds in rounds]
 
     def _order(self, row: Sequence[Traced]) -> list[tuple[int, ...]] | None:
@@ -121,7 +121,7 @@ def replayer(device: KernelDevice, queues: Queues, dispatches: Sequence[Dispatch
     return replay
 
 
-def _in_turns(replays: Mapping[Key, Replay], count: int) -> list[dict[Key, float]]:
+def in_turns(replays: Mapping[Key, Replay], count: int) -> list[dict[Key, float]]:
     """All replay equally often, so that the wait weighs the same on each."""
     once = max((min(_seconds(x, 1), _seconds(x, 1)) for x in replays.values()), default=1.0)
     times = max(1, min(32, round(SAMPLE_SECONDS / once)))
