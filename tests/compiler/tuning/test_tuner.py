@@ -143,6 +143,24 @@ def test_equal_layers_in_a_row_change_together(device):
     assert all(row == row[:1] * 3 for row in device.rows)
 
 
+def test_the_neighbours_keep_their_order_when_they_are_timed_alone(monkeypatch):
+    """Or else those after the gap would run beside those before it, and seem quicker than they are."""
+    monkeypatch.setattr(search, "MOST_TRIALS", 1)
+    device, lines = ScriptedDevice(monkeypatch, branches=True), []
+    scripted = timing.replayer
+    monkeypatch.setattr(timing, "replayer", lambda *given: lines.append(given[-1]) or scripted(*given))
+
+    def forked(g):
+        x = softmax(conv(softmax(softmax(g.input((1, 4, 5, 8)))), 12, 3))
+        return [mean(x, [axis]) for axis in (1, 2, 3)]
+
+    device.model(Case("forked", forked).model, tune=LONG)
+    waits = [[each.after for each in line] for line in lines]
+    assert [(), (0,), (1,), (2,), (3,), (3,), (3,)] in waits
+    assert [(), (0,), (1,), (2,), (2,), (2,)] in waits
+    assert not any(() in line[1:] for line in waits)
+
+
 def test_a_neighbour_that_fails_to_load_is_left_out(device, monkeypatch):
     default, following = choices(device.model(TWO_LAYERS.model))
     open_program = timing.Program

@@ -87,12 +87,12 @@ class Contest:
     ) -> dict[Candidate, float]:
         """What each adds to the neighbours' time, in one layer."""
         neighbours = {task: x for task, x in self.neighbours().items() if self._stopwatch.keeps(x)}
-        rows: dict[Candidate | None, list[Traced]] = {None: list(neighbours.values())}
+        rows = {}
         for candidate, traces in rivals.items():
             everyone = neighbours | dict(zip(self._own, traces, strict=True))
             rows[candidate] = [everyone[task] for task in self._row if task in everyone]
-        rounds = self._stopwatch.rounds(rows, count)
-        times = {key: typical(each[key] for each in rounds) / len(self._own) for key in rows}
+        rounds = self._stopwatch.rounds(rows, set(neighbours.values()), count)
+        times = {key: typical(each[key] for each in rounds) / len(self._own) for key in rounds[0]}
         self._noise, least = NOISE * times[None], LEAST_SHARE * self.search.default.estimate(self.task)
         return {each: max(least, times[each] - times[None], 1e-3) for each in rivals}
 

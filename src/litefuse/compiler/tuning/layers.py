@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from dataclasses import dataclass
 from weakref import WeakSet
 
 from litefuse.backends.interface import KernelDevice
@@ -23,7 +23,8 @@ REACH_MICROSECONDS = 150
 """Longer neighbours add more noise than they hide of a kernel."""
 
 
-class Traced(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Traced:
     """A task's launches. Another thread packs their weights and compiles them."""
 
     steps: list[UnplacedLaunch]
@@ -41,7 +42,7 @@ class Layers:
         self._chosen: dict[Task, tuple[list[Candidate], Traced]] = {}
         self._announced = WeakSet[Kernel]()
 
-    def accepted(self, task: Task) -> list[Candidate]:
+    def accepted(self, task: Task) -> Sequence[Candidate]:
         return self._equal.candidates(task).accepted
 
     def choice(self, task: Task) -> Candidate:

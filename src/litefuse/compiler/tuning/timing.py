@@ -5,7 +5,7 @@ or after itself, it shows none of that.
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
@@ -23,7 +23,7 @@ from litefuse.runtime.program import Program
 from litefuse.runtime.queues import Queues
 from litefuse.runtime.weights import WeightStore
 
-LONGEST_CHAIN = 24
+FEWEST_LAUNCHES, LONGEST_CHAIN = 6, 24
 """Fewer launches are repeated up to so many, or the host would set the pace."""
 SAMPLE_SECONDS = 1e-3
 """Long enough to hide the cost of waiting for the device."""
@@ -37,45 +37,43 @@ Replay: TypeAlias = Callable[[int], None]
 class Stopwatch:
     def __init__(self, device: KernelDevice) -> None:
         self._device, self._queues, self._store = device, Queues(device), WeightStore()
-        self._programs: WeakKeyDictionary[object, Program | None] = WeakKeyDictionary()
+        self._programs: WeakKeyDictionary[Traced, Program | None] = WeakKeyDictionary()
 
     def program(self, traced: Traced, poison: bool = False) -> Program:
         return Program(self._device, traced.plan.result(), poison, self._store, self._queues)
 
     def keeps(self, neighbour: Traced) -> bool:
         """Loads it for as long as it lives. One that the driver refuses is no fault of the rivals'."""
-        if neighbour.plan not in self._programs:
-            self._programs[neighbour.plan] = None
+        if neighbour not in self._programs:
+            self._programs[neighbour] = None
             with suppress(DeviceError):
-                self._programs[neighbour.plan] = self.program(neighbour)
-        return self._programs[neighbour.plan] is not None
+                self._programs[neighbour] = self.program(neighbour)
+        return self._programs[neighbour] is not None
 
-    def rounds(self, rivals: Mapping[Key, Sequence[Traced]], count: int) -> list[dict[Key, float]]:
-        """The microseconds of each row of tasks, in so many rounds."""
-        distinct = {x.plan: x for row in rivals.values() for x in row}
-        programs = {plan: self._programs.get(plan) or self.program(x) for plan, x in distinct.items()}
-        places = self._places([[step for x in row for step in x.steps] for row in rivals.values()])
-        lines = {
-            key: [each for x in row for each in _dispatches(x, programs[x.plan], places)]
-            for key, row in rivals.items()
+    def rounds(
+        self, rows: Mapping[Key, Sequence[Traced]], neighbours: Container[Traced], count: int
+    ) -> list[dict[Key | None, float]]:
+        """The microseconds of each row of tasks, and under None of the neighbours alone, for each round."""
+        distinct = dict.fromkeys(x for row in rows.values() for x in row)
+        programs = {x: self._programs.get(x) or self.program(x) for x in distinct}
+        places = self._places([[step for x in row for step in x.steps] for row in rows.values()])
+        lines: dict[Key | None, list[Dispatch]] = {
+            key: self._ordered(row, [each for x in row for each in _dispatches(x, programs[x], places)])
+            for key, row in rows.items()
         }
-        longest = max(map(len, lines.values()))
-        repeats = max(1, LONGEST_CHAIN // max(1, longest)) if self._device.is_gpu else 1
-        orders = {key: self._order(row) for key, row in rivals.items()}
-        if any(orders.values()):
-            repeats = 1
-            for key, order in orders.items():
-                if order:
-                    lines[key] = [x._replace(after=y) for x, y in zip(lines[key], order, strict=True)]
-        replays = {key: replayer(self._device, self._queues, x * repeats) for key, x in lines.items() if x}
-        rounds = in_turns(replays, count)
-        return [{key: seconds.get(key, 0.0) / repeats * 1e6 for key in rivals} for seconds in rounds]
+        first = next(iter(rows))
+        lines[None] = _only(lines[first], [x in neighbours for x in rows[first] for _ in x.steps])
+        longest = max(1, *map(len, lines.values()))
+        is_repeated = self._device.is_gpu and longest < FEWEST_LAUNCHES
+        repeats = max(1, LONGEST_CHAIN // longest) if is_repeated else 1
+        if repeats > 1:
+            lines = {key: [x._replace(after=None) for x in line] * repeats for key, line in lines.items()}
+        replays = {key: replayer(self._device, self._queues, line) for key, line in lines.items() if line}
+        return [{key: x.get(key, 0.0) / repeats * 1e6 for key in lines} for x in in_turns(replays, count)]
 
-    def _order(self, row: Sequence[Traced]) -> list[tuple[int, ...]] | None:
-        order = (
-            order_of([step for x in row for step in x.steps]) if self._device.capabilities.branches else None
-        )
-        return order.after if order else None
+    def _ordered(self, row: Sequence[Traced], line: list[Dispatch]) -> list[Dispatch]:
+        order = self._device.capabilities.branches and order_of([step for x in row for step in x.steps])
+        return [x._replace(after=y) for x, y in zip(line, order.after, strict=True)] if order else line
 
     def _places(self, rows: Sequence[Sequence[UnplacedLaunch]]) -> dict[Memory, Binding]:
         """Each tensor has memory of its own. What any row leaves unwritten is seeded."""
@@ -90,6 +88,20 @@ class Stopwatch:
             write(queue, places[memory], sample_of(memory))
         queue.wait()
         return places
+
+
+def _only(line: Sequence[Dispatch], kept: Sequence[bool]) -> list[Dispatch]:
+    """What waited for one that is left out waits for what that did, so that no branches open."""
+    result: list[Dispatch] = []
+    stands_for: list[set[int]] = []
+    for dispatch, is_kept in zip(line, kept, strict=True):
+        after = {each for number in dispatch.after or () for each in stands_for[number]}
+        stands_for.append({len(result)} if is_kept else after)
+        if is_kept:
+            result.append(
+                dispatch if dispatch.after is None else dispatch._replace(after=tuple(sorted(after)))
+            )
+    return result
 
 
 def _read_from_outside(row: Sequence[UnplacedLaunch]) -> Iterator[Memory]:
