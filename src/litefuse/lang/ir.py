@@ -426,8 +426,6 @@ class Kernel:
     """It needs little cache, so a unit should keep shared memory free for the next kernel's groups."""
     spreads: bool = False
     """No two of its groups share a compute unit. Those that start early would crowd onto the idle ones."""
-    takes_half: bool = False
-    """Its registers must leave room for as many threads again, so that the next kernel can start early."""
     streams_constants: bool = False
     """Its vectors of constants are read once each, and should leave the caches first."""
     cluster: int = 1

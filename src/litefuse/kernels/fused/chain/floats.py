@@ -11,7 +11,7 @@ from litefuse.kernels.fused.chain.patches import Patch, SplitPatch
 from litefuse.kernels.fused.chain.products import Dense, Depthwise, Fragment, Products, Step, Sums
 from litefuse.kernels.fused.chain.results import Results
 from litefuse.kernels.fused.chain.shares import CHUNK, Share
-from litefuse.kernels.fused.chain.weights import DenseWeights, Taps
+from litefuse.kernels.fused.chain.weights import DenseWeights, float_taps
 from litefuse.kernels.gemm.operands import TF32_STEPS
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.lang import Builder, Expr, Variable
@@ -37,12 +37,9 @@ class FloatDepthwise(Products):
     _lines = 8
 
     def _load(self) -> list[Expr]:
-        self._taps = Taps(self._k, self._layer, self.results.corner.channel // CHUNK, self._patch.part.chunks)
-        return []
-
-    def prepare(self) -> None:
-        self._taps.start_copying()
-        super().prepare()
+        first = self.results.corner.channel // CHUNK + self._first_column
+        self._taps = [float_taps(self._k, self._layer, first + j) for j in range(self._share.columns)]
+        return [x for taps in self._taps for pair in taps for x in pair]
 
     def _sums(self, rows: range) -> Sums:
         k, window, buffer = self._k, self._layer.window, self._patch.shared.buffer
@@ -50,8 +47,7 @@ class FloatDepthwise(Products):
         for row, place, j in self._fragments(rows):
             first, own = self._windows[row] + k.thread % 4 * 2, self._starts[2 * j : 2 * j + 2]
             top, left = map(operator.mul, divmod(place, self._share.abreast), window.stride)
-            for tap, (y, x) in enumerate(product(*map(range, window.size))):
-                weights = self._taps.pair(self._first_column + j, tap)
+            for (y, x), weights in zip(product(*map(range, window.size)), self._taps[j], strict=True):
                 offset = self._offset(top + y * down, left + x * across, j)
                 own = [own[i] + k.load(buffer, first + (offset + i)) * weights[i] for i in range(2)]
             sums[row, place, j] = own

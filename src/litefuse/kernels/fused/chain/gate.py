@@ -61,10 +61,12 @@ class Gating:
             self._vectors.append((vector * LANES, values, (vector < vectors) & (member < 1)))
         self.terms = [x for _, values, _ in self._vectors for each in values for x in each]
 
-    def add_up(self) -> None:
+    def run(self) -> None:
         k, team = self._k, self._team
         for channel, values, is_own in self._vectors:
             sums = [pairwise(operator.add, each) for each in values]
             totals = combine_in_team(k, sums, operator.add, team, WARP // team)
             self._means.write(k, (0, 0, channel), [total * self._share for total in totals], is_own)
         k.barrier()
+        for step in self.steps:
+            step.run()

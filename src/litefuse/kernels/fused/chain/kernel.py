@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task, insist
 from litefuse.kernels.fused.chain.floats import products_for
@@ -65,10 +64,11 @@ class FusedChain(Candidate):
 
     @classmethod
     def propose(cls, task: Task) -> Iterable[Candidate]:
-        insist(
-            len(layers_of(task)) > 1 or bool(gate_of(task)) or not task.fp16,
-            "a layer alone has quicker kernels",
-        )
+        first, *others = layers_of(task)
+        shares_work = (
+            not task.fp16 and first.image.cost > 2
+        )  # the others compute an input for each few columns
+        insist(bool(others or gate_of(task)) or shares_work, "a layer alone has quicker kernels")
         return [cls(*setting) for setting in estimates_for(task)]
 
     def tiling(self, task: Task) -> Tiling:
@@ -99,7 +99,6 @@ def trace_chain(
     """Its gate may read sums in place of the pixels. It may leave such sums of one of its destinations."""
     k = Builder(task.capabilities, spends_registers=True, launches_early=False)
     k.leaves_room, layers, gate = True, layers_of(task), gate_of(task)
-    k.takes_half = tiling.takes_half
     corners, own, tile = _corners(k, tiling, layers[-1].task.shape[0])
     cluster = Cluster(k, tiling.cluster) if tiling.cluster > 1 else None
     held, images = {n for layer in layers for n in layer.held}, tiling.images
@@ -131,27 +130,19 @@ def trace_chain(
     copy = Copy(k, image, patches[0], tiling.copiers, tiling.chain.lanes)
     every = [*(gating.steps if gating else ()), *steps]
     needs = [*(gating.terms if gating else ()), *copy.needs]
-    ahead = 2 if tiling.defers_weights else len(every)
-    needs += [x for step in every[:ahead] for x in step.weights]
-    needs += [x for step in every for x in step.results.needs]
+    needs += [x for step in every for x in (*step.weights, *step.results.needs)]
     if cluster:
         cluster.arrive(releases=False)
     k.prefetch(needs)
     if cluster:
         cluster.wait()
     for step in every:
-        step.prepare()
-    if tiling.chain.is_float:
-        k.commit_copies()
+        step.results.prepare()
     k.evaluate(x for x in postorder(needs) if x.op == "load" and x.value.buffer.space is Space.INPUT)
-    if tiling.chain.is_float:
-        k.wait_for_copies(0)
     if gating:
-        gating.add_up()
-    for step, following in zip_longest(every, every[1:]):
-        if step is steps[0]:
-            copy.run()
-        k.prefetch(following.weights if following else ())
+        gating.run()
+    copy.run()
+    for step in steps:
         step.run()
     return k
 

@@ -115,10 +115,6 @@ class Products(ABC):
     def _fragments(self, rows: range) -> list[Fragment]:
         return list(product(rows, range(self._share.places), range(self._share.columns)))
 
-    def prepare(self) -> None:
-        """Before the wait for earlier kernels."""
-        self.results.prepare()
-
     def run(self) -> None:
         share = self._share
         with self._k.when(self._takes_part):

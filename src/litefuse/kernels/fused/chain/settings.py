@@ -118,10 +118,7 @@ def _crowding(tiling: Tiling, capabilities: Capabilities) -> tuple[int, int]:
     ):
         per_unit += 1
     resident = min(
-        max(
-            2 * tiling.takes_half,
-            int(RESIDENT_REGISTERS // (128 * ceil_div(tiling.warps, 4) * min(255, tiling.registers + 24))),
-        ),
+        int(RESIDENT_REGISTERS // (128 * ceil_div(tiling.warps, 4) * min(255, tiling.registers + 24))),
         capabilities.shared_bytes // (tiling.shared_bytes + 1024),
         RESIDENT_THREADS // (WARP * tiling.warps),
     )

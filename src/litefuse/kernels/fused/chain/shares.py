@@ -5,23 +5,18 @@ multiply-adds of 8.
 """
 
 import functools
-import math
 from itertools import product
 from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div, even_share
 from litefuse.ir.ops.window import Window
-from litefuse.kernels.cost import RESIDENT_REGISTERS
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic
-from litefuse.lang.ir import WARP
 
 CHUNK = 8
 AT_ONCE = 8
 """The fragments whose sums a warp holds at a time, unless one row of them is longer."""
 MOST_WEIGHTS = 150
 """Registers of one thread."""
-BESIDE_A_LAYER, LATE_START = 48, 400
-"""The registers of addresses and other layers, and the cycles that it costs to take over half of all."""
 
 
 class Rates(NamedTuple):
@@ -65,7 +60,6 @@ class Share(NamedTuple):
     """Each row of those stands for so many, one above the other, whose windows share their loads."""
     abreast: int = 1
     """The same side by side."""
-    at_once: int = AT_ONCE
 
     @property
     def places(self) -> int:
@@ -77,7 +71,7 @@ class Share(NamedTuple):
 
     @property
     def rows_at_once(self) -> int:
-        return even_share(self.rows, max(1, self.at_once // (self.columns * self.places)))
+        return even_share(self.rows, max(1, AT_ONCE // (self.columns * self.places)))
 
 
 class Cost(NamedTuple):
@@ -98,11 +92,6 @@ class Cost(NamedTuple):
         """A guess, which only chooses among the shares of one layer."""
         running = 2.2 * self.instructions + 0.2 * self.issued + 0.7 * self.passes + self.mmas
         return running + 1.5 * self.weights + 1e6 * (self.weights > MOST_WEIGHTS)
-
-
-def half_of_registers(warps: int) -> int:
-    """For one thread. With more, a group keeps the next kernel from starting on its compute unit."""
-    return min(255, RESIDENT_REGISTERS // (2 * WARP * warps) // 8 * 8)
 
 
 @functools.cache
@@ -156,14 +145,7 @@ def dense_share(
             mmas = active * rows * width * chunks / 2 * rates.mmas
             fetched = 128 * rates.registers * columns * depth * taps
             options.append((share, Cost(instructions, issued, passes, mmas, weights, fetched)))
-    room = math.inf if arithmetic is Arithmetic.FP16 else half_of_registers(warps) - BESIDE_A_LAYER
-
-    def cycles(option: tuple[Share, Cost]) -> float:
-        share, cost = option
-        sums = 8 * share.columns * share._replace(at_once=AT_ONCE // 2).rows_at_once
-        return cost.cycles + LATE_START * (cost.weights + sums > room)
-
-    return min(options, key=cycles)
+    return min(options, key=lambda option: option[1].cycles)
 
 
 @functools.lru_cache(1 << 14)
@@ -200,9 +182,9 @@ def float_depthwise_share(
             continue
         loads = loaded(0, run) * loaded(1, abreast)
         for down, across, rows, own in _grids(ceil_div(height * width // places, 8), columns, warps):
-            active = down * across
-            instructions = rows * (4 + own * (loads + places * (2 * taps + ending / 2))) + own * taps / 2
-            passes = active * own * (rows * 2 * (loads + places) + taps)
-            cost = Cost(instructions, active * instructions, passes, 0, 4 * own, 32 * columns * (taps + 1))
+            active, weights = down * across, own * (2 * taps + 4)
+            instructions = rows * (4 + own * (loads + places * (2 * taps + ending / 2)))
+            passes = active * own * rows * 2 * (loads + places)
+            cost = Cost(instructions, active * instructions, passes, 0, weights, 32 * columns * (taps + 1))
             options.append((Share(down, across, 1, rows, own, run, abreast), cost))
     return min(options, key=lambda option: option[1].cycles)

@@ -1,8 +1,9 @@
 """What each group of a chain's kernel does for one setting, and what that costs."""
 
+from __future__ import annotations
+
 import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,14 +15,12 @@ from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.geometry import Reach, Run, runs_of
 from litefuse.kernels.fused.chain.layers import Gate, Layer, gate_of, layers_of
 from litefuse.kernels.fused.chain.shares import (
-    AT_ONCE,
     CHUNK,
     Cost,
     Share,
     dense_share,
     depthwise_share,
     float_depthwise_share,
-    half_of_registers,
 )
 from litefuse.kernels.views import Memory, View
 from litefuse.lang.ir import WARP
@@ -32,7 +31,6 @@ LOGISTIC = 7
 SPLITTING = 4.5
 FEW_PIXELS = 64
 """A larger separable block has tiles enough, and a cluster's exchange costs it more than filtering again."""
-SPARE_REGISTERS = 16
 LANES = 4
 """The channels that a thread adds up for a gate."""
 
@@ -46,16 +44,14 @@ class Stage(NamedTuple):
     patch_bytes: int
     """For an element of its image."""
 
-    @property
-    def has_taps(self) -> bool:
-        """Whether it multiplies and adds, with weights from shared memory."""
-        return self.is_depthwise and self.arithmetic is Arithmetic.FMA
-
     def sum_registers(self, share: Share) -> int:
-        fragments = share.rows_at_once * share.columns * share.places
-        if self.has_taps:
-            return 2 * fragments + min(2 * self.window.taps, 32) + 8
-        return fragments * (8 if self.arithmetic.splits else 4)
+        each = 8 if self.arithmetic.splits else 4
+        return each * share.rows_at_once * share.columns * share.places
+
+    def shared_bytes(self, part: Part) -> int:
+        """Of its patch, at most."""
+        pitch, slack = (part.chunks | 1, 7) if self.arithmetic is Arithmetic.FP16 else (part.chunks + 1, 4)
+        return CHUNK * self.patch_bytes * part.down.padded * (part.across.padded * pitch + slack)
 
 
 class GateSizes(NamedTuple):
@@ -189,13 +185,12 @@ class Tiling:
         """Each layer's, and then the result."""
         shared = [self._share(n) for n in range(len(chain.stages))]
         self.shares = [share for share, _ in shared]
-        costs = [*(self._gate(chain.gate) if chain.gate else ()), *(cost for _, cost in shared)]
-        self.cost = Cost(*map(sum, zip(self._loading(), *costs, strict=True)))
-        self.registers = self._registers(self.shares, self.cost.weights)
-        self.takes_half = self.defers_weights = False
-        """If it defers, a layer's weights are loaded while the layer before it runs."""
-        if chain.is_float:
-            self._economise([cost.weights for cost in costs])
+        costs = [
+            self._loading(),
+            *(cost for _, cost in shared),
+            *(self._gate(chain.gate) if chain.gate else ()),
+        ]
+        self.cost = Cost(*map(sum, zip(*costs, strict=True)))
 
     def _gate(self, gate: GateSizes) -> list[Cost]:
         own, self.gate_slices = self.images[0].chunks, self.slices if 0 in self.chain.sliced else 1
@@ -274,13 +269,7 @@ class Tiling:
 
     @functools.cached_property
     def shared_bytes(self) -> int:
-        patches = (
-            CHUNK * stage.patch_bytes * x.down.padded * (x.across.padded * (x.chunks | 1) + 7)
-            if stage.patch_bytes == 2
-            else CHUNK * stage.patch_bytes * x.down.padded * (x.across.padded * (x.chunks + 1) + 4)
-            + stage.has_taps * 32 * x.chunks * (stage.window.taps + 1)
-            for x, stage in zip(self.images, self.chain.stages, strict=False)
-        )
+        patches = map(Stage.shared_bytes, self.chain.stages, self.images)
         gate = self.chain.gate
         gating = (
             3072
@@ -291,25 +280,10 @@ class Tiling:
         )
         return sum(round_up(nbytes, 1024) for nbytes in patches) + self.board_bytes + gating + 1024
 
-    def _registers(self, shares: Sequence[Share], weights: float) -> float:
-        sums = (x.sum_registers(share) for x, share in zip(self.chain.stages, shares, strict=True))
-        return weights + max(*sums, 4 * self.turns) + 8 * min(len(shares), 4 if self.chain.is_float else 99)
-
-    def _economise(self, weights: Sequence[float]) -> None:
-        """Holds fewer weights at a time, and then fewer sums, if half of the registers will then do."""
-        half = half_of_registers(self.warps) - SPARE_REGISTERS
-        fewest = max(map(operator.add, weights, [*weights[1:], 0]))
-        fewer = [
-            share._replace(at_once=AT_ONCE // 2) if x.arithmetic.splits else share
-            for x, share in zip(self.chain.stages, self.shares, strict=True)
-        ]
-        for shares, own in (self.shares, self.cost.weights), (self.shares, fewest), (fewer, fewest):
-            if self._registers(shares, own) <= half:
-                self.takes_half, self.shares = True, shares
-                break
-        else:
-            own = fewest if self.registers > 2 * half else self.cost.weights
-        self.defers_weights, self.registers = own < self.cost.weights, self._registers(self.shares, own)
+    @functools.cached_property
+    def registers(self) -> float:
+        sums = max(map(Stage.sum_registers, self.chain.stages, self.shares))
+        return self.cost.weights + max(sums, 4 * self.turns) + 8 * len(self.shares)
 
     @property
     def input_bytes(self) -> int:

@@ -1,7 +1,6 @@
 """A chain's weights, laid out as the registers that tensor cores take with operands from `ldmatrix`."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -114,30 +113,12 @@ def _pack_taps(shape: Shape, filters: Array) -> Array:
     return padded.reshape(len(padded) // 2, 2, -1, 4, 2).transpose(2, 0, 3, 1, 4).copy()
 
 
-class Taps:
-    """A group's depthwise filters in fp32. They wait in shared memory, as eight threads need each weight."""
-
-    def __init__(self, k: Builder, layer: Layer, first_chunk: Expr, chunks: int) -> None:
-        taps = layer.window.taps
-        shape = ceil_div(layer.channels, CHUNK), ceil_div(taps, 2), 4, 2, 2
-        self._memory = _form(
-            layer, "taps", shape, functools.partial(_pack_taps, (taps, layer.channels)), FP32
-        )
-        self._k, self._size, self._first = k, math.prod(shape[1:]), first_chunk
-        self._shared = k.shared(FP32, chunks * self._size)
-
-    def start_copying(self) -> None:
-        k, memory, count = self._k, self._memory, self._shared.buffer.size // 4
-        for vector in (first + k.thread for first in range(0, count, k.thread.high + 1)):
-            first = self._first * self._size + vector * 4
-            values = [memory.at(k, (memory.size,), (first + i,), first < memory.size) for i in range(4)]
-            with k.when(vector < count):
-                k.stage(self._shared, vector * 4, values)
-
-    def pair(self, chunk: Expr, tap: int) -> list[Expr]:
-        """Of this thread's two channels of one of the group's chunks."""
-        first = chunk * self._size + self._k.thread % 4 * 4 + (tap // 2 * 16 + tap % 2 * 2)
-        return [self._k.load(self._shared.buffer, first + i) for i in range(2)]
+def float_taps(k: Builder, layer: Layer, chunk: Expr) -> list[list[Expr]]:
+    """Of a depthwise filter: for each tap, those of this thread's two channels of the chunk."""
+    taps = layer.window.taps
+    shape = ceil_div(layer.channels, CHUNK), ceil_div(taps, 2), 4, 2, 2
+    memory = _form(layer, "taps", shape, functools.partial(_pack_taps, (taps, layer.channels)), FP32)
+    return [_pair(k, memory, (chunk, n // 2, k.thread % 4, n % 2), chunk < shape[0]) for n in range(taps)]
 
 
 def tap_order(height: int, width: int) -> list[tuple[int, int]]:
