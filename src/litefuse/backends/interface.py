@@ -10,6 +10,7 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 from litefuse._support.numeric import Array, DType, Shape
@@ -219,6 +220,10 @@ class KernelDevice(Device):
     def precompiler(self, kernel: Kernel) -> Callable[[], object] | None:
         """A job for another thread, which spares `compile` some work and hardly holds the interpreter."""
         return None
+
+    def compiling_many(self) -> AbstractContextManager[None]:
+        """Around the planning of a large graph, for what speeds up those jobs but is costly to start."""
+        return nullcontext()
 
     def functions(self, kernels: Sequence[Kernel]) -> list[Function]:
         """A kernel isn't compiled again while anything holds its function."""

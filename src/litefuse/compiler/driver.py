@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from litefuse._support.background import compiling_threads
 from litefuse._support.collector import collector_paused
 from litefuse._support.options import TUNING_SECONDS, Options
 from litefuse.backends.interface import Device, Function, KernelDevice
@@ -61,10 +59,10 @@ class ModuleCompiler:
 
     def baked(self, point: ResumePoint, is_first: bool) -> Executable:
         """The plan is stored, and its graph collected, while the last kernels compile."""
-        with compiling_threads() as threads, collector_paused():
-            return self._baked(point, is_first, threads)
+        with ExitStack() as compiling, collector_paused():
+            return self._baked(point, is_first, compiling)
 
-    def _baked(self, point: ResumePoint, is_first: bool, threads: Executor) -> Executable:
+    def _baked(self, point: ResumePoint, is_first: bool, compiling: ExitStack) -> Executable:
         device, options = self._device, self._options
         with self._reading():
             if not isinstance(device, KernelDevice):
@@ -80,6 +78,7 @@ class ModuleCompiler:
                     return executable
             draft = self._pipeline.draft(point, is_first)
             ports = cache.ports_of(draft)
+            threads = compiling.enter_context(self._pipeline.compiling(draft))
             if tunes:
                 self._pipeline.tune(draft, records)
             records.consulted.clear()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ from litefuse.ir.limits import is_too_large
 from litefuse.ir.sizes import Sizes, hint
 from litefuse.runtime.executable import Executable, Outline, Segment
 from litefuse.runtime.survey import survey
+
+MANY_NODES = 24
 
 
 class Pipeline(NamedTuple):
@@ -70,6 +73,14 @@ class Pipeline(NamedTuple):
             assert isinstance(self.device, KernelDevice)
             tune(self.device, graph, self.options, records)
 
+    @contextmanager
+    def compiling(self, draft: Executable) -> Iterator[Executor]:
+        """The threads for `templates`. It waits for them at its end."""
+        assert isinstance(self.device, KernelDevice)
+        is_large = sum(len(graph.nodes) for _, graph in self.graphs_to_plan(draft)) >= MANY_NODES
+        with self.device.compiling_many() if is_large else nullcontext(), compiling_threads() as threads:
+            yield threads
+
     def templates(
         self, draft: Executable, records: Records, sizes: Sizes, threads: Executor
     ) -> list[Template]:
@@ -91,10 +102,10 @@ class Pipeline(NamedTuple):
             for segment in (x for x in draft.segments if x.on_host and x.graph):
                 assert segment.graph
                 with_sizes(segment.graph, hint)  # whatever may fix a size comes before a driver compiles
-            return draft, self.templates(draft, records, sizes, threads)
+            with self.compiling(draft) as threads:
+                return draft, self.templates(draft, records, sizes, threads)
 
-        with compiling_threads() as threads:
-            (draft, templates), assumptions = with_open_sizes(self.module, point, finish)
+        (draft, templates), assumptions = with_open_sizes(self.module, point, finish)
         return ResizableExecutable(draft, templates, assumptions)
 
 

@@ -5,7 +5,7 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from litefuse._support.numeric import Array, DType, Shape
@@ -93,6 +93,9 @@ class CudaDevice(KernelDevice):
 
     def precompiler(self, kernel: Kernel) -> Callable[[], object]:
         return functools.partial(nvrtc.binary_of, CudaRenderer.source_of(kernel), self.architecture)
+
+    def compiling_many(self) -> AbstractContextManager[None]:
+        return nvrtc.in_more_processes(self.architecture)
 
     def compile(self, kernels: Sequence[Kernel]) -> list[Function]:
         sources = [CudaRenderer.source_of(kernel) for kernel in kernels]

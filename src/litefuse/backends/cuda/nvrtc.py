@@ -2,17 +2,21 @@
 
 import functools
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 from cuda.bindings import nvrtc
 
 from litefuse._support.background import compiling_threads
 from litefuse._support.cache import BINARIES, key_of
+from litefuse.backends.cuda import nvrtc_processes
 from litefuse.backends.errors import CompileError
 from litefuse.errors import DeviceError
 from litefuse.lang import Kernel
 
 OPTIONS = ("--disable-warnings", "--minimal")
 """The second, from NVRTC 12.4, leaves out textures and the device's runtime, which saves a little time."""
+FIRST_WITH_CACHE = 12, 9
+"""We have our own, and NVRTC's would start the driver in each process."""
 
 
 @functools.cache
@@ -43,15 +47,30 @@ def target(compute_capability: tuple[int, int]) -> str:
     return f"sm_{number}" if number in known else f"compute_{max(known)}"
 
 
+def _request(source: str, architecture: str) -> nvrtc_processes.Request:
+    options = [f"--gpu-architecture={architecture}", *OPTIONS]
+    if tuple(map(int, version().split("."))) >= FIRST_WITH_CACHE:
+        options.append("--no-cache")
+    form = "CUBIN" if architecture.startswith("sm_") else "PTX"
+    return source.encode(), [option.encode() for option in options], form
+
+
+def in_more_processes(architecture: str) -> AbstractContextManager[None]:
+    return nvrtc_processes.running(_request("__global__ void f(int* x) { *x = 0; }", architecture))
+
+
 def compile_source(source: str, architecture: str) -> bytes:
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    request = _request(source, architecture)
+    return nvrtc_processes.compiled(request) or _compiled_here(*request)
+
+
+def _compiled_here(source: bytes, options: list[bytes], form: str) -> bytes:
+    _, program = nvrtc.nvrtcCreateProgram(source, b"kernel.cu", 0, [], [])
     try:
-        options = [x.encode() for x in (f"--gpu-architecture={architecture}", *OPTIONS)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        is_machine_code = architecture.startswith("sm_")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             size_of, fetch = nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog
-        elif is_machine_code:
+        elif form == "CUBIN":
             size_of, fetch = nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN
         else:
             size_of, fetch = nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX
