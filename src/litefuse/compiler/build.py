@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from litefuse._support.collector import collector_paused
 from litefuse._support.numeric import Shape
 from litefuse.compiler.equal_tasks import EqualTasks
+from litefuse.compiler.foresight import trace_likely
 from litefuse.compiler.fusion.attention import with_attention_parts
 from litefuse.compiler.fusion.chains import JOINERS
 from litefuse.compiler.fusion.fused_ops import FusedOp, with_parts
@@ -89,8 +90,12 @@ def build_template(
     choose: Chooser | None = None,
     on_kernel: KernelCallback | None = None,
     merges_tiny: bool = True,
+    is_open: Callable[[Task], bool] | None = None,
 ) -> Template:
-    """The graph's shapes may hold these sizes. Raises Specialized if a kernel needs one of them fixed."""
+    """The graph's shapes may hold these sizes. Raises Specialized if a kernel needs one of them fixed.
+
+    With `is_open`, the likely kernels of the tasks for which it holds are traced before the choice is sure.
+    """
     with sizes.in_mode(Mode.GUESS):
         fused_ops, tensors = fuse(graph, capabilities, fp16)
     # Most kernels of a tiny model are never compiled by themselves.
@@ -100,6 +105,8 @@ def build_template(
     if is_small:
         with sizes.in_mode(Mode.GUESS), suppress(UnsupportedError):  # each task's is collected below
             staged = staging({x.task: equal.candidates(x.task).microseconds for x in fused_ops}, capabilities)
+    elif is_open:
+        trace_likely((fused_op.task for fused_op in fused_ops), equal, is_open)
     faults: list[list[str]] = [[] for _ in fused_ops]
     chosen: list[list[_Chosen]] = [[] for _ in fused_ops]
     for number, fused_op in enumerate(fused_ops):

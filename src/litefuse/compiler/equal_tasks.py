@@ -61,6 +61,11 @@ class EqualTasks:
         self._firsts: dict[Memory, Memory] = {}
         self._derived: dict[tuple[Memory, ...], Derived] = {}
 
+    def distinct(self, tasks: Iterable[Task]) -> list[Task]:
+        """The first with each structure."""
+        firsts: dict[int, Task] = {}
+        return [task for task in tasks if firsts.setdefault(id(self._groups[task]), task) is task]
+
     def candidates(self, task: Task) -> Choices:
         if Choices not in task.notes:
             for part in task.op.parts if isinstance(task.op, FusionPattern) else ():

@@ -151,10 +151,14 @@ def candidates(task: Task) -> Choices:
     return choices
 
 
+def families_of(task: Task) -> list[type[Candidate]]:
+    return next((FAMILIES[kind] for kind in type(task.op).__mro__ if kind in FAMILIES), [])
+
+
 def _ask_families(task: Task) -> Choices:
     favourites: dict[type[Candidate], Candidate] = {}
     refusals = []
-    for family in next((FAMILIES[kind] for kind in type(task.op).__mro__ if kind in FAMILIES), []):
+    for family in families_of(task):
         try:
             likeliest = family.likeliest(task, 1)
             insist(bool(likeliest), "none of its settings fits the device")

@@ -54,7 +54,7 @@ def test_a_process_that_has_died_is_done_without(process):
 
 @pytest.mark.parametrize(
     ("cores", "executable", "count"),
-    [(4, "python3", 0), (6, "python3.12", 3), (128, "python.exe", 8), (16, "uwsgi", 0), (16, "", 0)],
+    [(4, "python3", 0), (6, "python3.12", 4), (128, "python.exe", 12), (16, "uwsgi", 0), (16, "", 0)],
 )
 def test_only_python_itself_is_started_and_only_on_many_cores(monkeypatch, cores, executable, count):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)

@@ -17,7 +17,7 @@ from typing import TypeAlias
 Request: TypeAlias = tuple[bytes, list[bytes], str]
 """What `nvrtc_server.compiled` takes."""
 
-FEWEST_CORES, MOST_PROCESSES = 6, 8
+FEWEST_CORES, MOST_PROCESSES = 6, 12
 """Fewer cores are kept busy in spite of the lock."""
 SERVER = str(Path(__file__).with_name("nvrtc_server.py"))
 
@@ -29,7 +29,7 @@ def _count() -> int:
     # In a frozen or an embedding program, the executable is that program.
     is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores // 2, MOST_PROCESSES) if is_python and cores >= FEWEST_CORES else 0
+    return min(3 * cores // 4, MOST_PROCESSES) if is_python and cores >= FEWEST_CORES else 0
 
 
 @contextmanager

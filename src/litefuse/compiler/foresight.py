@@ -1,0 +1,35 @@
+"""Guesses which fused kernels will be chosen, so that they compile while their parts are ranked.
+
+A wrong guess only costs its trace.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from litefuse.compiler.equal_tasks import EqualTasks
+from litefuse.compiler.registry import Unfused, families_of
+from litefuse.errors import UnsupportedError
+from litefuse.kernels.candidate import Candidate, FusionPattern, Task
+from litefuse.kernels.ranking import likeliest
+
+MICROSECONDS_A_PART = 1.7
+"""Separate kernels are seldom faster than this."""
+LEAST_CODE = 150
+"""A smaller kernel is compiled before the others anyway."""
+
+
+def trace_likely(tasks: Iterable[Task], equal: EqualTasks, is_open: Callable[[Task], bool]) -> None:
+    """`is_open` says whether a task's kernel will be chosen by its estimates."""
+    guesses: list[tuple[float, Task, Candidate]] = []
+    for task in equal.distinct(x for x in tasks if isinstance(x.op, FusionPattern)):
+        for best in likeliest((x for x in families_of(task) if x is not Unfused), task, 1):
+            is_likely = best.is_default(task) and best.estimate(task) <= MICROSECONDS_A_PART * _parts(task)
+            if is_likely and (size := best.code_size(task)) >= LEAST_CODE and is_open(task):
+                guesses.append((size, task, best))
+    for _, task, best in sorted(guesses, key=lambda guess: -guess[0]):
+        with suppress(UnsupportedError):  # it comes again if the guess was right
+            equal.calls(task, best)
+
+
+def _parts(task: Task) -> int:
+    return sum(map(_parts, task.op.parts)) if isinstance(task.op, FusionPattern) else 1
