@@ -1,5 +1,6 @@
 """Sees tasks as a chain of plain convolutions, each of the result of the one before."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from litefuse._support.numeric import DType
+from litefuse._support.numeric import DType, Shape
 from litefuse.ir.formula import MAX_UNROLLED
 from litefuse.ir.ops.elementwise import LOGISTIC, RELU6, RELU_0_TO_1, RELU_N1_TO_1, TANH, Elementwise
 from litefuse.ir.ops.linear import Conv, Depthwise
@@ -268,23 +269,32 @@ def _is_at_hand(layers: Sequence[Layer]) -> bool:
         if not isinstance(op.op, Elementwise) or op.shape != task.shape:
             return False
         windows += [x for view in op.inputs if isinstance(view, View) for x in _windows(view, image, task)]
+    reaches = tuple((layer.window, layer.image.shape[1:3]) for layer in layers)
+    return _lie_under(tuple(windows), reaches, task.shape[1:3])
+
+
+@functools.lru_cache(1024)
+def _lie_under(
+    windows: tuple[Window | None, ...], layers: tuple[tuple[Window, Shape], ...], size: Shape
+) -> bool:
+    """Each layer is its window, and its image's height and width. `size` is the result's."""
     for axis in range(2):
-        own = first = last = np.arange(task.shape[1 + axis])
-        for layer in reversed(layers):
+        own = first = last = np.arange(size[axis])
+        for layer, image in reversed(layers):
             if (first > last).any():
                 return False
-            first, last = _under(layer.window, axis, first, last, layer.image)
+            first, last = _under(layer, axis, first, last, image)
         for window in windows:
-            low, high = _under(window or Window(), axis, own, own, image)
+            low, high = _under(window or Window(), axis, own, own, layers[0][1])
             if window is None or ((low < first) | (high > last) | (low > high)).any():
                 return False
     return True
 
 
-def _under(window: Window, axis: int, first: np.ndarray, last: np.ndarray, image: View) -> list[np.ndarray]:
+def _under(window: Window, axis: int, first: np.ndarray, last: np.ndarray, image: Shape) -> list[np.ndarray]:
     """The first and last pixel of the image under the windows of some runs of pixels."""
     start, end = (x * window.stride[axis] - window.padding[axis][0] for x in (first, last))
-    return [np.maximum(start, 0), np.minimum(end + window.extent(axis), image.shape[1 + axis]) - 1]
+    return [np.maximum(start, 0), np.minimum(end + window.extent(axis), image[axis]) - 1]
 
 
 def _windows(view: View, image: View, task: Task) -> Iterator[Window | None]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -114,6 +114,14 @@ def _split(k: Builder, first: Expr, second: Expr) -> tuple[Expr, Expr]:
     return high, k.half2(*lows)
 
 
+@functools.cache
+def _conflicts(down: int, across: int, width: int, together: int) -> int:
+    """The passes that 32 pixels take, which lie so many vectors apart."""
+    starts = [pixel // width * down + pixel % width * across for pixel in range(32)]
+    banks = [(start + i) % 8 for start in starts for i in range(8 // together)]
+    return sum(max(map(banks[first : first + 8].count, range(8))) for first in range(0, len(banks), 8))
+
+
 def new_patch(
     k: Builder,
     layer: Layer,
@@ -133,10 +141,7 @@ def new_patch(
         pitch, together = 2 * (part.chunks | 1) if stride[1] % 2 else pitch, 4
 
     def conflicts(row_pitch: int) -> int:
-        steps = stride[0] * row_pitch, stride[1] * pitch
-        starts = [sum(map(operator.mul, divmod(pixel, width // abreast), steps)) for pixel in range(32)]
-        banks = [(start + i) % 8 for start in starts for i in range(8 // together)]
-        return sum(max(Counter(banks[first : first + 8]).values()) for first in range(0, len(banks), 8))
+        return _conflicts(stride[0] * row_pitch % 8, stride[1] * pitch % 8, width // abreast, together)
 
     least, vector = part.across.padded * pitch, 16 // layer.dtype.itemsize
     row_pitch = min(range(least, least + 8), key=conflicts)
