@@ -14,16 +14,16 @@ from tests.support.compiling import graph_of
 from tests.support.layers import conv, depthwise
 
 
-def two_equal_blocks(g):
+def blocks(g):
     x = g.input((1, 28, 28, 32))
-    for _ in range(2):
+    for _ in range(4):
         x = x + conv(depthwise(conv(x, 192, activation="RELU6"), activation="RELU6"), 32)
     return x
 
 
 def planned(is_open, unfuses):
     """The launches' sources, what was traced before the first choice, and all that was."""
-    graph, traced, early = graph_of(Case("blocks", two_equal_blocks).model), [], []
+    graph, traced, early = graph_of(Case("blocks", blocks).model), [], []
     rewrite(graph)
 
     def choose(task, accepted):
@@ -40,7 +40,7 @@ def planned(is_open, unfuses):
 def test_a_guess_changes_only_when_a_kernel_is_traced(monkeypatch, is_wrong):
     monkeypatch.setattr(foresight, "MICROSECONDS_A_PART", math.inf)
     sources, early, traced = planned(lambda _: False, is_wrong)
-    same, (guess,), more = planned(lambda _: True, is_wrong)
+    same, guesses, more = planned(lambda _: True, is_wrong)
     assert not early and same == sources
-    assert len(more) == len(traced) + is_wrong
-    assert (CudaRenderer.source_of(guess) in sources) != is_wrong
+    assert len(more) == len(traced) + is_wrong * len(guesses)
+    assert {CudaRenderer.source_of(guess) in sources for guess in guesses} == {not is_wrong}
