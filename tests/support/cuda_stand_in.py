@@ -168,6 +168,8 @@ class Driver:
             "cuModuleLoadData": lambda binary: made("module", self._kernels[binary]),
             "cuModuleGetFunction": lambda module, _: (OK, cu.CUfunction(module)),
             "cuFuncSetAttribute": lambda *_: None,
+            "cuFuncGetAttribute": lambda *_: (OK, 128),
+            "cuOccupancyMaxActiveClusters": lambda _, config: (OK, 112 // config.gridDimX),
             "cuGraphKernelNodeSetAttribute": lambda *_: None,
             "cuTensorMapEncodeTiled": _tensor_map,
             "cuTensorMapEncodeIm2col": _tensor_map,

@@ -2,7 +2,8 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 from litefuse._support.numeric import ceil_div
 from litefuse.backends.cuda.driver import check, cu
@@ -22,10 +23,20 @@ The driver would set aside enough for as many groups as fit, where a small grid 
 """
 WHOLE_CARVEOUT = 100
 """Bulk copies pass the cache by, and the next kernel's group needs room beside this one's."""
+HALF_CARVEOUT, HALF_BYTES = 50, 132 << 10
+"""It leaves enough cache for all the loads of a group's weights to be under way at once."""
 RESERVED_BYTES, RESIDENT_THREADS = 1024, 2048
 """The shared memory that the driver takes for each group, and the threads that a multiprocessor holds."""
 SMALL_BYTES, WHOLE_BYTES = 32 << 10, 228 << 10
 """The carveouts of kernels that spread. Only kernels for Hopper take the whole one."""
+
+
+def over_share(carveout_bytes: int, groups: int) -> int:
+    """The shared memory with which so many groups just don't fit."""
+    return carveout_bytes // groups + 128 - RESERVED_BYTES
+
+
+ALONE_BYTES = over_share(HALF_BYTES, 2)
 
 
 def _shared_bytes(kernel: Kernel) -> int:
@@ -34,7 +45,7 @@ def _shared_bytes(kernel: Kernel) -> int:
     if not (kernel.spreads and kernel.has_grid_dependency_wait):
         return own
     is_small = own + RESERVED_BYTES <= SMALL_BYTES and not (kernel.tensor_maps or kernel.leaves_room)
-    return max(own, (SMALL_BYTES if is_small else WHOLE_BYTES) // 2 + 128 - RESERVED_BYTES)
+    return max(own, over_share(SMALL_BYTES if is_small else WHOLE_BYTES, 2))
 
 
 def _carveout(kernel: Kernel, shared_bytes: int, multiprocessors: int) -> int | None:
@@ -43,7 +54,7 @@ def _carveout(kernel: Kernel, shared_bytes: int, multiprocessors: int) -> int | 
     groups = min(ceil_div(hint(kernel.groups), multiprocessors), RESIDENT_THREADS // kernel.threads)
     needed = groups * (shared_bytes + RESERVED_BYTES)
     if kernel.leaves_room:
-        return 50 if needed <= max(CARVEOUTS) else 100
+        return HALF_CARVEOUT if needed <= HALF_BYTES and not kernel.spreads else WHOLE_CARVEOUT
     return next((percent for nbytes, percent in CARVEOUTS.items() if needed <= nbytes), None)
 
 
@@ -60,12 +71,12 @@ class CudaFunction(Function):
         self.threads, self.shared_bytes = kernel.threads, _shared_bytes(kernel)
         self.may_start_early = kernel.has_grid_dependency_wait
         self.tensor_maps, self.tensors = kernel.tensor_maps, len(kernel.parameters)
+        self.cluster, self.leaves_room, self.spreads = kernel.cluster, kernel.leaves_room, kernel.spreads
+        self.multiprocessors, self._most_bytes = multiprocessors, DEFAULT_SHARED_BYTES
         if kernel.cluster > PORTABLE_CLUSTER:
             larger = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             check(cu.cuFuncSetAttribute(self.handle, larger, 1))
-        if self.shared_bytes > DEFAULT_SHARED_BYTES:
-            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            check(cu.cuFuncSetAttribute(self.handle, limit, self.shared_bytes))
+        self.allow(self.shared_bytes)
         self.carveout = (
             _carveout(kernel, self.shared_bytes, multiprocessors) if self.may_start_early else None
         )
@@ -73,10 +84,38 @@ class CudaFunction(Function):
             carveout = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
             check(cu.cuFuncSetAttribute(self.handle, carveout, self.carveout))
 
-    def enqueue(self, stream: Stream, groups: int, addresses: Sequence[int]) -> None:
+    def allow(self, shared_bytes: int) -> None:
+        """Lets a launch have so much shared memory. It needs the context current, as do the properties."""
+        if shared_bytes > self._most_bytes:
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            most = max(shared_bytes, ALONE_BYTES * self.may_start_early)  # whichever thread asks first
+            check(cu.cuFuncSetAttribute(self.handle, limit, most))
+            self._most_bytes = most
+
+    @cached_property
+    def registers(self) -> int:
+        return int(
+            check(cu.cuFuncGetAttribute(cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS, self.handle))
+        )
+
+    @cached_property
+    def places(self) -> int:
+        """How many groups run at a time with one to a multiprocessor. Clusters can't fill them all."""
+        if self.cluster == 1:
+            return self.multiprocessors
+        self.allow(ALONE_BYTES)
+        config = self._config(self.cluster, max(self.shared_bytes, ALONE_BYTES))
+        return self.cluster * max(1, int(check(cu.cuOccupancyMaxActiveClusters(self.handle, config))))
+
+    def _config(self, groups: int, shared_bytes: int) -> Any:
         config = cu.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = groups, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = self.threads, 1, 1
-        config.sharedMemBytes, config.hStream = self.shared_bytes, stream.handle
+        config.sharedMemBytes = shared_bytes
+        return config
+
+    def enqueue(self, stream: Stream, groups: int, addresses: Sequence[int]) -> None:
+        config = self._config(groups, self.shared_bytes)
+        config.hStream = stream.handle
         arguments = tuple(addresses), (ctypes.c_void_p,) * len(addresses)
         check(cu.cuLaunchKernelEx(config, self.handle, arguments, 0))

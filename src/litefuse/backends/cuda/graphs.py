@@ -12,10 +12,11 @@ from typing import Any
 from litefuse._support.numeric import ceil_div
 from litefuse.backends.cuda.branches import longest_first
 from litefuse.backends.cuda.driver import check, cu, entered
-from litefuse.backends.cuda.functions import WHOLE_CARVEOUT, CudaFunction
+from litefuse.backends.cuda.functions import HALF_CARVEOUT, WHOLE_CARVEOUT, CudaFunction
 from litefuse.backends.cuda.memory import address_of, on_drop
+from litefuse.backends.cuda.placement import Launch, paddings
 from litefuse.backends.cuda.tensor_maps import MapArguments
-from litefuse.backends.interface import Binding, Command, Copy, Recording
+from litefuse.backends.interface import Binding, Command, Copy, Dispatch, Recording
 from litefuse.backends.mover import MOST_BYTES, THREADS, VECTOR_BYTES
 
 
@@ -56,7 +57,10 @@ class Graph(Recording):
             # A node can be changed only while the graph that it was instantiated from lives.
             self._graph = check(cu.cuGraphCreate(0))
             on_drop(self, context, partial(cu.cuGraphDestroy, self._graph))
+            padded = _pad(commands, self._nodes)
             self._connect(commands)
+            for node in padded:
+                _set_carveout(node, HALF_CARVEOUT)
             _keep_carveouts([node for nodes in self._nodes for node in nodes])
             self._executable = check(cu.cuGraphInstantiate(self._graph, 0))
             on_drop(self, context, partial(cu.cuGraphExecDestroy, self._executable))
@@ -75,7 +79,7 @@ class Graph(Recording):
             waits: dict[int, Sequence[int]] = {}
             for number, (command, nodes) in enumerate(run, len(dispatched)):
                 assert not isinstance(command, Copy)
-                waits[number] = range(number)[-1:] if command.after is None else sorted(set(command.after))
+                waits[number] = _awaited(command, number)
                 dispatched += nodes
             ends = dict.fromkeys(waits)
             for number, after in longest_first(waits):
@@ -111,14 +115,34 @@ class Graph(Recording):
         check(cu.cuGraphLaunch(self._executable, stream))
 
 
+def _awaited(command: Dispatch, number: int) -> Sequence[int]:
+    return range(number)[-1:] if command.after is None else sorted(set(command.after))
+
+
+def _pad(commands: Sequence[Command], nodes: Sequence[Sequence[_Node]]) -> list[_Node]:
+    """Gives the dispatches that are spread their shared memory, and returns their nodes."""
+    pairs = [(x, own[0]) for x, own in zip(commands, nodes, strict=True) if not isinstance(x, Copy)]
+    found = paddings([Launch(node.function, x.groups, _awaited(x, n)) for n, (x, node) in enumerate(pairs)])
+    padded = [pairs[number][1] for number in found]
+    for node, nbytes in zip(padded, found.values(), strict=True):
+        node.function.allow(nbytes)
+        node.parameters.sharedMemBytes = nbytes
+    return padded
+
+
 def _keep_carveouts(nodes: Sequence[_Node]) -> None:
     """A multiprocessor must empty before its carveout changes, which costs more than a small cache does."""
-    attribute = getattr(cu.CUkernelNodeAttrID, "CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT", None)
     for before, node, after in zip(nodes, nodes[1:], nodes[2:], strict=False):
-        if attribute and before.function.carveout == after.function.carveout == WHOLE_CARVEOUT:
-            value = cu.CUkernelNodeAttrValue()
-            value.sharedMemCarveout = WHOLE_CARVEOUT
-            cu.cuGraphKernelNodeSetAttribute(node.handle, attribute, value)  # drivers before 12.5 decline
+        if before.function.carveout == after.function.carveout == WHOLE_CARVEOUT:
+            _set_carveout(node, WHOLE_CARVEOUT)
+
+
+def _set_carveout(node: _Node, percent: int) -> None:
+    attribute = getattr(cu.CUkernelNodeAttrID, "CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT", None)
+    if attribute:
+        value = cu.CUkernelNodeAttrValue()
+        value.sharedMemCarveout = percent
+        cu.cuGraphKernelNodeSetAttribute(node.handle, attribute, value)  # drivers before 12.5 decline
 
 
 def _nodes_of(command: Command, mover: Callable[[], CudaFunction]) -> list[_Node]:
