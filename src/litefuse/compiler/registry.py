@@ -127,8 +127,8 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     ExpandAndFilter: [Unfused, FusedInvertedResidual, FusedChain],
     InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual, FusedChain],
     FilterAndProject: [Unfused, FusedSeparable, FusedChain],
-    ConvolutionChain: [Unfused, FusedChain],
     GatedChain: [Unfused, FusedChain],
+    ConvolutionChain: [Unfused, FusedChain],
     ChainAndGate: [Unfused, SummedChain],
     MeanAndDense: [Unfused, PooledDense],
 }

@@ -9,8 +9,8 @@ from litefuse.compiler.fusion.fused_ops import FusedOp
 from litefuse.compiler.fusion.patterns import Joiner, fused, has_room, join
 from litefuse.kernels.candidate import Refusal, Task
 from litefuse.kernels.fused.chain.kernel import ConvolutionChain, GatedChain
-from litefuse.kernels.fused.chain.settings import estimates_for
-from litefuse.kernels.fused.chain.summed import ChainAndGate
+from litefuse.kernels.fused.chain.settings import estimates
+from litefuse.kernels.fused.chain.summed import ChainAndGate, reading_sums
 from litefuse.kernels.fused.chain.tiling import chain_for
 from litefuse.kernels.fused.parts import read_by, sole_result, written_by
 from litefuse.kernels.views import Memory
@@ -53,7 +53,8 @@ def _readers(fused_ops: list[FusedOp]) -> dict[Memory, set[int]]:
 
 def _microseconds(task: Task) -> float:
     try:
-        return min(estimates_for(task).values(), default=math.inf) if has_room(task) else math.inf
+        times = estimates(reading_sums(task), task.capabilities) if has_room(task) else {}
+        return min(times.values(), default=math.inf)
     except Refusal:
         return math.inf
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from litefuse._support.numeric import round_up
 from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
-from litefuse.kernels.fused.chain.kernel import FusedChain, GatedChain, trace_chain
+from litefuse.kernels.fused.chain.kernel import FusedChain, trace_chain
 from litefuse.kernels.fused.chain.layers import gate_of, layers_of
 from litefuse.kernels.fused.chain.settings import estimates, estimates_for, microseconds
 from litefuse.kernels.fused.chain.tiling import Chain, Tiling, chain_for
@@ -21,6 +21,7 @@ from litefuse.lang import Builder
 
 FEW = 6
 """Of the second kernel's settings, those that are proposed."""
+USUAL_SUMS = 16
 SUMMING, TERM, CHANNEL = 0.08, 3e-3, 3e-5
 """Microseconds: for the first kernel's sums, for each that the second reads, and for each of its channels."""
 
@@ -30,16 +31,18 @@ class ChainAndGate(FusionPattern):
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:
-        return isinstance(parts[1].op, GatedChain) and _summed(*parts) is not None
+        return _summed(*parts) is not None
 
 
 def _summed(first: Task, second: Task) -> int | None:
     """Which of the results of the first one's last epilogue the gate takes the mean of."""
     try:
-        last, gate = layers_of(first)[-1].task, gate_of(second)
+        gate = gate_of(second)
+        if not gate:
+            return None
+        last = layers_of(first)[-1].task
     except Refusal:
         return None
-    assert gate
     if gate.pixels != last.shape[1] * last.shape[2] or gate.image.shape[2] != last.shape[3]:
         return None
     (epilogue,) = last.outputs
@@ -62,14 +65,14 @@ class SummedChain(Candidate):
         whole = dict(islice(((x, tiling) for x, tiling in ranked if tiling.sources == 1), 4))
         if whole:
             best = min(whole, key=lambda x: times[x] + (TERM + CHANNEL * chain.shape[3]) * whole[x].sums)
-            others = estimates(_reading_sums(second, whole[best]), task.capabilities)
+            others = estimates(reading_sums(second, whole[best].sums), task.capabilities)
             for setting in heapq.nsmallest(FEW, others, others.__getitem__):
                 yield cls(FusedChain(*best), FusedChain(*setting))
 
     def _tilings(self, task: Task) -> tuple[Tiling, Tiling]:
         first, second = parts_of(task)
         tiling = self.first.tiling(first)
-        return tiling, Tiling(_reading_sums(second, tiling), **vars(self.second))
+        return tiling, Tiling(reading_sums(second, tiling.sums), **vars(self.second))
 
     def estimate(self, task: Task) -> float:
         return SUMMING + sum(microseconds(x, task.capabilities) for x in self._tilings(task))
@@ -89,7 +92,7 @@ class SummedChain(Candidate):
         return [trace_chain(first, tilings[0], leaves=(number, sums)), trace_chain(second, tilings[1], sums)]
 
 
-def _reading_sums(task: Task, first: Tiling) -> Chain:
+def reading_sums(task: Task, count: int = USUAL_SUMS) -> Chain:
+    """The chain whose gate, if it has one, reads so many sums for each channel."""
     chain = chain_for(task)
-    assert chain.gate
-    return chain._replace(gate=chain.gate._replace(terms=round_up(first.sums, 4)))
+    return chain._replace(gate=chain.gate and chain.gate._replace(terms=round_up(count, 4)))
