@@ -422,8 +422,10 @@ class Kernel:
 
     is_alone: bool = False
     """Each group has a compute unit to itself, and should take the registers to keep its loads in flight."""
+    starts_late: bool = False
+    """Its groups start only as the last kernel's end, so it works out addresses while its first loads fly."""
     leaves_room: bool = False
-    """It needs little cache, so a unit should keep shared memory free for the next kernel's groups."""
+    """It needs little cache, so shared memory may be spent on placing its groups, and the next kernel's."""
     spreads: bool = False
     """No two of its groups share a compute unit. Those that start early would crowd onto the idle ones."""
     streams_constants: bool = False

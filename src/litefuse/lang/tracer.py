@@ -81,7 +81,7 @@ class Tracer:
         """
         self.capabilities, self._spends_registers = capabilities, spends_registers
         self._streams_constants, self._launches_early = streams_constants, launches_early
-        self.leaves_room = self.spreads = False
+        self.leaves_room = self.spreads = self.starts_late = False
         self.pool = Pool()
         self.parameters: dict[Hashable, Buffer] = {}
         self._sources: dict[Buffer, ir.Source] = {}
@@ -144,6 +144,7 @@ class Tracer:
         )
         kernel.subgroup_size = self.capabilities.subgroup_size if self._uses_subgroups else 1
         kernel.is_alone = self._spends_registers and hint(self._groups) <= self.capabilities.compute_units
+        kernel.starts_late = self.starts_late
         kernel.streams_constants, kernel.leaves_room = self._streams_constants, self.leaves_room
         kernel.cluster, kernel.tensor_maps, kernel.spreads = self.cluster, self.tensor_maps, self.spreads
         return kernel

@@ -4,6 +4,7 @@ The compiler would leave each until its use, where a small kernel has no other w
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from litefuse.lang import cluster_ir, ir
@@ -27,10 +28,24 @@ class Address(NamedTuple):
         return 1 if self.buffer.space is ir.Space.SHARED else 2
 
 
-def early_operands(body: Sequence[ir.Statement]) -> tuple[list[Address], list[Expr]]:
-    """Of the statements after the wait, the first that there are registers for."""
-    start = next(n for n, statement in enumerate(body) if isinstance(statement, ir.GridDependencyWait))
-    operands = dict.fromkeys(_operands(body[start:]))
+def stretches(kernel: ir.Kernel) -> dict[int, Sequence[ir.Statement]]:
+    """By the `id` of a statement, those whose operands are worked out before it."""
+    body = kernel.body
+    start = next((n for n, x in enumerate(body) if type(x) is ir.GridDependencyWait), None)
+    if start is None or not kernel.is_alone:
+        return {}
+    if not kernel.starts_late:
+        return {id(body[start]): body[start:]}
+    leading = takewhile(lambda x: type(x) in (ir.Let, ir.Load, ir.LaunchDependents), body[start + 1 :])
+    loads = [(n, x) for n, x in enumerate(leading, start + 2) if type(x) is ir.Load]
+    end = loads[-1][0] if loads else start + 1
+    inputs = [x for _, x in loads if x.lanes[0].value.buffer.needs_wait]
+    return {id(body[start]): inputs, id(body[end]): body[end:]}
+
+
+def early_operands(statements: Sequence[ir.Statement]) -> tuple[list[Address], list[Expr]]:
+    """The first that there are registers for."""
+    operands = dict.fromkeys(_operands(statements))
     roots = [
         x for each in operands for x in (each[1:] if isinstance(each, Address) else [each]) if x is not None
     ]

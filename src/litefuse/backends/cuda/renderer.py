@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from litefuse._support.numeric import LARGEST_FP16, round_up
 from litefuse.backends.cuda import integers
 from litefuse.backends.cuda.cluster_instructions import REMOTE, TENSOR_MAP, ClusterInstructions
-from litefuse.backends.cuda.early import Address, early_operands
+from litefuse.backends.cuda.early import Address, early_operands, stretches
 from litefuse.backends.cuda.float_mma import FLOAT_HELPERS, FLOAT_MMAS, float_warpgroup_mma
 from litefuse.backends.cuda.intrinsics import (
     HELPERS,
@@ -183,8 +183,18 @@ class CudaRenderer(Renderer):
             return f"(({ELEMENTS[buffer.dtype]}*){pointer} + {index.offset})"
         return f"&{buffer.name}[{self.index(index)}]"
 
-    def _work_ahead(self) -> None:
-        addresses, conditions = early_operands(self.kernel.body)
+    def block(self, body: list[ir.Statement]) -> None:
+        if body is not self.kernel.body:
+            super().block(body)
+            return
+        ahead = stretches(self.kernel)
+        for statement in body:
+            if id(statement) in ahead:
+                self._work_ahead(ahead[id(statement)])
+            self._statement(statement)
+
+    def _work_ahead(self, statements: Sequence[ir.Statement]) -> None:
+        addresses, conditions = early_operands(statements)
         self.line("__syncwarp();")  # or the shuffles get a second copy, for a warp that has diverged
         for address in addresses:
             buffer, base, rank = address
@@ -303,8 +313,6 @@ class CudaRenderer(Renderer):
             case ir.LaunchDependents():
                 self.line('asm volatile("griddepcontrol.launch_dependents;");')
             case ir.GridDependencyWait():
-                if self.kernel.is_alone and statement in self.kernel.body:
-                    self._work_ahead()
                 self.line('asm volatile("griddepcontrol.wait;" ::: "memory");')
             case ir.SubgroupBarrier():
                 self.line("__syncwarp();")

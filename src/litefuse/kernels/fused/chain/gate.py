@@ -2,13 +2,12 @@
 
 import operator
 
-from litefuse._support.numeric import ceil_div
 from litefuse.kernels.fused.chain.floats import products_for
 from litefuse.kernels.fused.chain.layers import Gate, Layer
 from litefuse.kernels.fused.chain.patches import Patch, new_patch
 from litefuse.kernels.fused.chain.results import Results, ToBoard, ToPatch
 from litefuse.kernels.fused.chain.shares import CHUNK
-from litefuse.kernels.fused.chain.tiling import LANES, Tiling, one_pixel
+from litefuse.kernels.fused.chain.tiling import LANES, SIDE_BY_SIDE, Tiling, hidden_chunks, one_pixel
 from litefuse.kernels.fused.parts import Corner
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import View
@@ -30,7 +29,7 @@ class Gating:
         self._means = means = patch(gate.squeeze, tiling.images[0].chunks, corner.channel)
         plain = k.shared(gate.squeeze.dtype, means.part.chunks * CHUNK)
         self.result = Patch(means.shape, plain, means.part, means.corner, (0, 0))
-        hidden = patch(gate.excite, ceil_div(gate.squeeze.channels, CHUNK), zero)
+        hidden = patch(gate.excite, hidden_chunks(gate), zero)
         (squeezing, exciting), cluster = tiling.gate_shares, cluster if tiling.gate_slices > 1 else None
         results: Results = ToPatch(k, gate.squeeze.task, hidden)
         if cluster or squeezing.split > 1:
@@ -41,10 +40,11 @@ class Gating:
         ]
 
         self._team, (_, count, channels) = tiling.gate_team, terms.shape
-        warp, member, own = k.unravel(k.thread, (tiling.warps, self._team, WARP // self._team))
+        self._stride = stride = max(WARP // self._team, SIDE_BY_SIDE)
+        block, member, own = k.unravel(k.thread, (0, self._team, stride))
         vectors, self._vectors = tiling.images[0].chunks * CHUNK // LANES, []
         for first in range(0, vectors, WARP * tiling.warps // self._team):
-            vector = first + warp * (WARP // self._team) + own
+            vector = first + block * stride + own
             rows = [member + row for row in range(0, count, self._team)]
             values = [
                 [
@@ -61,12 +61,10 @@ class Gating:
             self._vectors.append((vector * LANES, values, (vector < vectors) & (member < 1)))
         self.terms = [x for _, values, _ in self._vectors for each in values for x in each]
 
-    def run(self) -> None:
+    def add_up(self) -> None:
         k, team = self._k, self._team
         for channel, values, is_own in self._vectors:
             sums = [pairwise(operator.add, each) for each in values]
-            totals = combine_in_team(k, sums, operator.add, team, WARP // team)
+            totals = combine_in_team(k, sums, operator.add, team, self._stride)
             self._means.write(k, (0, 0, channel), [total * self._share for total in totals], is_own)
         k.barrier()
-        for step in self.steps:
-            step.run()

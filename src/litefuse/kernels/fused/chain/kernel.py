@@ -16,9 +16,17 @@ from litefuse.kernels.fused.chain.gate import Gating
 from litefuse.kernels.fused.chain.layers import gate_of, layers_of, reading
 from litefuse.kernels.fused.chain.patches import Copy, new_patch
 from litefuse.kernels.fused.chain.products import Products
-from litefuse.kernels.fused.chain.results import Results, ToBoard, ToMemory, ToMemoryAndSums, ToPatch
-from litefuse.kernels.fused.chain.settings import FAMILY, Setting, estimates_for, microseconds, terms
+from litefuse.kernels.fused.chain.results import Results, ToBoard, ToMemory, ToPatch
+from litefuse.kernels.fused.chain.settings import (
+    FAMILY,
+    Setting,
+    estimates_for,
+    microseconds,
+    starts_late,
+    terms,
+)
 from litefuse.kernels.fused.chain.shares import CHUNK
+from litefuse.kernels.fused.chain.sums import ToMemoryAndSums
 from litefuse.kernels.fused.chain.tiling import Tiling, chain_for
 from litefuse.kernels.fused.chain.weights import dense_form
 from litefuse.kernels.fused.excite import SqueezeAndExcite
@@ -118,7 +126,7 @@ def trace_chain(
         else:
             results = last = ToMemory(k, own_task, tiling.images[-1], corners[-1], own)
             if leaves:
-                results = ToMemoryAndSums(last, *leaves, tile, share)
+                results = ToMemoryAndSums(last, *leaves, tile, tiling)
             elif tiling.sources > 1:
                 results = ToBoard(k, last, cluster, tiling.cluster, share)
         steps.append(products_for(k, layer, share, patches[number], results))
@@ -128,23 +136,43 @@ def trace_chain(
         gating = Gating(k, gate, sums or gate.image, tiling, corners[0], cluster)
         image = substituted(image, gate.result, gating.result)
     copy = Copy(k, image, patches[0], tiling.copiers, tiling.chain.lanes)
-    every = [*(gating.steps if gating else ()), *steps]
+    _run(k, tiling, cluster, gating, copy, steps)
+    return k
+
+
+def _run(
+    k: Builder,
+    tiling: Tiling,
+    cluster: Cluster | None,
+    gating: Gating | None,
+    copy: Copy,
+    steps: list[Products],
+) -> None:
+    """A group that starts late asks for its input first, and prepares the rest while that is under way."""
+    k.starts_late, every = starts_late(tiling, k.capabilities), [*(gating.steps if gating else ()), *steps]
     needs = [*(gating.terms if gating else ()), *copy.needs]
     needs += [x for step in every for x in (*step.weights, *step.results.needs)]
     if cluster:
         cluster.arrive(releases=False)
     k.prefetch(needs)
-    if cluster:
+    inputs = [x for x in postorder(needs) if x.op == "load" and x.value.buffer.space is Space.INPUT]
+    if k.starts_late:
+        k.evaluate(inputs)
+    elif cluster:
         cluster.wait()
+        cluster = None
     for step in every:
         step.results.prepare()
-    k.evaluate(x for x in postorder(needs) if x.op == "load" and x.value.buffer.space is Space.INPUT)
+    k.evaluate(inputs)
     if gating:
-        gating.run()
-    copy.run()
-    for step in steps:
+        gating.add_up()
+    for step in every:
+        if step is steps[0]:
+            copy.run()
+        if cluster and isinstance(step.results, ToBoard):
+            cluster.wait()  # only now, since it would also wait for the loads
+            cluster = None
         step.run()
-    return k
 
 
 def _corners(k: Builder, tiling: Tiling, batch: int) -> tuple[list[Corner], tuple[Expr, Expr], Expr]:

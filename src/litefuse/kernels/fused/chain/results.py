@@ -3,22 +3,19 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from litefuse._support.numeric import ceil_div, power_of_two_from
 from litefuse.kernels.candidate import Task
-from litefuse.kernels.epilogue import Destination, Epilogue, OutputSlot
+from litefuse.kernels.epilogue import OutputSlot
 from litefuse.kernels.fused.chain.patches import Patch
 from litefuse.kernels.fused.chain.shares import CHUNK, Share
 from litefuse.kernels.fused.chain.tiling import Part
-from litefuse.kernels.fused.parts import Catch, Corner, Intercepted
-from litefuse.kernels.teams import combine_in_team, pairwise
-from litefuse.kernels.views import Index, Memory
+from litefuse.kernels.fused.parts import Corner, Intercepted
+from litefuse.kernels.teams import pairwise
 from litefuse.lang import Builder, Expr
 from litefuse.lang.clusters import Barriers, Cluster
 from litefuse.lang.ir import WARP
@@ -111,45 +108,6 @@ class ToMemory(Results):
                 slot.write(value)
 
         return write
-
-
-class ToMemoryAndSums(ToMemory):
-    """Each warp also adds up its pixels of one of the epilogue's results."""
-
-    def __init__(self, plain: ToMemory, destination: int, sums: Memory, tile: Expr, share: Share) -> None:
-        k, (epilogue,) = plain._k, plain.task.outputs
-        self._catch = Catch(plain.task.shape, sums.dtype)
-        destinations = [
-            *epilogue.destinations,
-            Destination(epilogue.destinations[destination].result, self._catch),
-        ]
-        task = replace(plain.task, outputs=[Epilogue(destinations, epilogue.ops)])
-        super().__init__(k, task, plain.part, plain.corner, plain._own)
-        self._sums, self._row = (
-            sums,
-            tile * share.down + k.min(k.thread // WARP, share.warps - 1) // share.across,
-        )
-        self._terms: dict[Expr, list[Expr]] = defaultdict(list)
-
-    def writer(self, y: Expr, x: Expr, channel: Expr, count: int, wanted: Expr, share: Expr) -> Writer:
-        is_own = wanted & self._is_own(y, x)
-        slots = self._slots(y, x, channel, count, is_own)
-
-        def write(sums: Sequence[Expr]) -> None:
-            for lane, (slot, value) in enumerate(zip(slots, sums, strict=True)):
-                slot.write(value)
-                self._terms[channel + lane].append(self._k.select(is_own, self._catch.last, 0.0))
-
-        return write
-
-    def leave(self, is_own: Callable[[Expr], Expr]) -> None:
-        k, sums = self._k, [pairwise(operator.add, terms) for terms in self._terms.values()]
-        for own, total in zip(self._terms, combine_in_team(k, sums, operator.add, 8, 4), strict=True):
-            channel = self.corner.channel + own
-            wanted = is_own(own) & (channel < self.task.shape[3]) & (k.thread % WARP < 4)
-            self._sums.write(
-                k, Index(k, self._sums.shape, (self.corner.image, self._row, channel)), total, wanted
-            )
 
 
 class ToBoard(Results):

@@ -107,6 +107,11 @@ def _fits(tiling: Tiling, capabilities: Capabilities) -> bool:
     )
 
 
+def starts_late(tiling: Tiling, capabilities: Capabilities) -> bool:
+    """Whether some groups must wait for a compute unit until the kernel before, if it is alike, has ended."""
+    return capabilities.dependent_launch and 2 * tiling.groups > capabilities.compute_units
+
+
 def _crowding(tiling: Tiling, capabilities: Capabilities) -> tuple[int, int]:
     """The groups of the busiest compute unit, and how many it holds at a time."""
     size, per_unit = tiling.cluster, ceil_div(tiling.groups, capabilities.compute_units)

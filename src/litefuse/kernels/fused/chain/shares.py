@@ -126,7 +126,9 @@ def dense_share(
     for split in [n for n in range(1, min(warps, 8) + 1) if depth % n == 0] if splits else [1]:
         chunks = taps * depth // split
         steps = ceil_div(chunks, 2)
-        for down, across, rows, width in _grids(ceil_div(pixels, 16), columns, warps // split):
+        pair = 2 if pixels == 1 and splits > 1 and columns % 2 == 0 else 1  # a gate posts 64 bytes at a time
+        for down, across, rows, pairs in _grids(ceil_div(pixels, 16), columns // pair, warps // split):
+            width = pair * pairs
             share, is_posted = Share(down, across, split, rows, width), split * splits > 1
             active, fragment = share.warps, steps * rates.multiplying + rates.adding
             instructions = rows * (

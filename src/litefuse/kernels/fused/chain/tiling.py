@@ -33,6 +33,10 @@ FEW_PIXELS = 64
 """A larger separable block has tiles enough, and a cluster's exchange costs it more than filtering again."""
 LANES = 4
 """The channels that a thread adds up for a gate."""
+SIDE_BY_SIDE = 4
+"""At least so many threads read neighbouring channels for it."""
+MANY_SUMS = 48
+"""For more of each channel, warps add up theirs behind a barrier."""
 
 
 class Stage(NamedTuple):
@@ -135,12 +139,18 @@ def _chain_of(layers: Sequence[Layer], gate: Gate | None) -> Chain:
         gate
         and GateSizes(
             gate.pixels,
-            ceil_div(gate.squeeze.channels, CHUNK),
+            hidden_chunks(gate),
             (_ending(gate.squeeze), _ending(gate.excite)),
             (gate.squeeze.arithmetic, gate.excite.arithmetic),
         ),
         lanes,
     )
+
+
+def hidden_chunks(gate: Gate) -> int:
+    """In pairs, since a cluster exchanges less than 64 bytes at half the speed."""
+    chunks = ceil_div(gate.squeeze.channels, CHUNK)
+    return round_up(chunks, 2) if chunks > 4 else chunks
 
 
 def _reach(layer: Layer, axis: int) -> Reach:
@@ -200,8 +210,9 @@ class Tiling:
         exciting = dense_share(1, own, gate.hidden, 1, 1, self.warps, gate.endings[1], 0, gate.arithmetics[1])
         self.gate_shares = squeezing[0], exciting[0]
         vectors, threads = own * CHUNK // LANES, WARP * self.warps
+        most = (threads & -threads if gate.terms > MANY_SUMS else WARP) // SIDE_BY_SIDE
         self.gate_team = min(
-            WARP, power_of_two_from(ceil_div(gate.terms, 2)), 1 << max(1, threads // vectors).bit_length() - 1
+            most, power_of_two_from(ceil_div(gate.terms, 2)), 1 << max(1, threads // vectors).bit_length() - 1
         )
         """The threads that share a vector's terms."""
         turns, loads = ceil_div(vectors * self.gate_team, threads), ceil_div(gate.terms, self.gate_team)
@@ -255,8 +266,13 @@ class Tiling:
 
     @property
     def sums(self) -> int:
-        """Of each channel of the result, if each row of warps leaves one."""
-        return self.grid[0] * self.grid[1] * self.shares[-1].down
+        """Of each channel of the result: one for each row of warps, or for each tile."""
+        return self.grid[0] * self.grid[1] * (1 if self.joins_sums else self.shares[-1].down)
+
+    @property
+    def joins_sums(self) -> bool:
+        down = self.shares[-1].down
+        return down > 1 and self.grid[0] * self.grid[1] * down > MANY_SUMS
 
     @property
     def board_bytes(self) -> int:

@@ -70,17 +70,32 @@ def _pack_split(shape: Shape, filters: Array) -> Array:
     return np.concatenate([_pack_dense(shape, x, FP16, 2) for x in parts], axis=4)
 
 
+def _together(layer: Layer) -> int:
+    """The chunks of depth in a thread's vector. Groups may slice a narrowing layer's at any even one."""
+    return 4 if layer.arithmetic <= Arithmetic.SHORT and layer.depth <= layer.channels else 2
+
+
 def dense_form(layer: Layer) -> Memory:
-    """A thread's vector has pairs of four chunks of depth; or of two, as floats or as high and low parts."""
-    name, pack, dtype, together = {
-        Arithmetic.SPLIT: ("split-fragments", _pack_split, FP16, 2),
-        Arithmetic.FLOATS: ("float-fragments", _pack_floats, FP32, 2),
-        Arithmetic.FMA: ("transposed-fragments", _pack_transposed, FP32, 2),
-    }.get(layer.arithmetic, ("fragments", _pack_dense, FP16, 4))
-    taps = layer.window.taps
+    """A thread's vector has a pair of depths of several chunks, as floats, fp16 or high and low parts."""
+    name, pack, dtype = {
+        Arithmetic.SPLIT: ("split-fragments", _pack_split, FP16),
+        Arithmetic.FLOATS: ("float-fragments", _pack_floats, FP32),
+        Arithmetic.FMA: ("transposed-fragments", _pack_transposed, FP32),
+    }.get(layer.arithmetic, ("fragments", _pack_dense, FP16))
+    taps, together = layer.window.taps, _together(layer)
     turns = ceil_div(taps * ceil_div(layer.depth, CHUNK), together)
-    shape = ceil_div(layer.channels, 8), turns, 8, 4, 8 // dtype.itemsize, 2
-    return _form(layer, name, shape, functools.partial(pack, (layer.channels, taps, layer.depth)), dtype)
+    shape = (
+        ceil_div(layer.channels, 8),
+        turns,
+        8,
+        4,
+        together * (1 + (layer.arithmetic is Arithmetic.SPLIT)),
+        2,
+    )
+    packing = functools.partial(pack, (layer.channels, taps, layer.depth))
+    if pack is _pack_dense:
+        packing = functools.partial(packing, together=together)
+    return _form(layer, name, shape, packing, dtype)
 
 
 class DenseWeights:
@@ -89,7 +104,7 @@ class DenseWeights:
     def __init__(self, k: Builder, layer: Layer) -> None:
         self._k, self._layer, self._memory = k, layer, dense_form(layer)
         self._chunks = ceil_div(layer.depth, CHUNK)
-        self._together = 4 if layer.arithmetic <= Arithmetic.SHORT else 2
+        self._together = _together(layer)
 
     def pair(self, column: Expr, tap: Operand, chunk: Expr, is_low: bool = False) -> list[Expr]:
         """This thread's two depths."""
@@ -128,12 +143,13 @@ def tap_order(height: int, width: int) -> list[tuple[int, int]]:
 
 
 def _pack_diagonals(shape: Shape, filters: Array) -> Array:
+    """Four taps of a chunk are 128 bytes, which a warp loads at once."""
     height, width, channels = shape
     taps = filters.reshape(shape)[tuple(np.transpose(tap_order(height, width)))].T
     packed = np.zeros((round_up(channels, CHUNK), round_up(height * width, 4), 2), FP16)
     for odd in range(2):
         packed[odd:channels:2, : height * width, odd] = taps[odd::2]
-    return packed
+    return packed.reshape(len(packed) // CHUNK, CHUNK, -1, 4, 2).transpose(0, 2, 1, 3, 4).copy()
 
 
 class Diagonals:
@@ -141,13 +157,13 @@ class Diagonals:
 
     def __init__(self, k: Builder, layer: Layer) -> None:
         self._k, self._order = k, {tap: n for n, tap in enumerate(tap_order(*layer.window.size))}
-        shape = round_up(layer.channels, CHUNK), round_up(layer.window.taps, 4), 2
+        shape = ceil_div(layer.channels, CHUNK), ceil_div(layer.window.taps, 4), CHUNK, 4, 2
         pack = functools.partial(_pack_diagonals, (*layer.window.size, layer.channels))
         self._memory = _form(layer, "diagonals", shape, pack)
 
     def registers(self, chunk: Expr) -> dict[tuple[int, int], Expr]:
         """By tap."""
         k, (line, quarter) = self._k, divmod(self._k.thread % 32, 4)
-        exists = (line // 2).equals(quarter) & (chunk < self._memory.shape[0] // CHUNK)
-        at = chunk * CHUNK + line
-        return {tap: k.half2(*_pair(k, self._memory, (at, n), exists)) for tap, n in self._order.items()}
+        exists = (line // 2).equals(quarter) & (chunk < self._memory.shape[0])
+        places = {tap: (chunk, n // 4, line, n % 4) for tap, n in self._order.items()}
+        return {tap: k.half2(*_pair(k, self._memory, at, exists)) for tap, at in places.items()}
