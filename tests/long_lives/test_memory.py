@@ -16,7 +16,7 @@ from litefuse.runtime import arrays, stages
 from litefuse.runtime.program import Program
 from tests.support import flows
 from tests.support.cuda_stand_in import Foreign
-from tests.support.long_lives import PLAIN, SPLIT, Interpreted, loaded
+from tests.support.long_lives import PLAIN, SPLIT, Interpreted, counting, loaded
 from tests.support.targets import real_device
 
 
@@ -139,6 +139,18 @@ def test_the_weights_of_models_that_are_gone_do_not_wait_for_the_collector(monke
         assert [constant() is None for constant in constants] == [True, True, False]
     finally:
         gc.set_threshold(*thresholds)
+
+
+def test_a_compiled_graph_goes_without_a_full_pass_of_the_collector(driver, monkeypatch):
+    monkeypatch.setattr(leftovers, "MOST_BYTES", 0)
+    monkeypatch.setattr(leftovers, "_constants", [])
+    passes, thresholds = counting(monkeypatch, gc, "collect"), gc.get_threshold()
+    gc.set_threshold(1, 10**6)  # the young objects alone, and as soon as the collector is back
+    try:
+        loaded(PLAIN.file, driver.device)
+    finally:
+        gc.set_threshold(*thresholds)
+    assert not passes
 
 
 def test_a_view_of_a_tensor_does_not_keep_the_device_memory(driver):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -73,13 +73,10 @@ class Pipeline(NamedTuple):
             assert isinstance(self.device, KernelDevice)
             tune(self.device, graph, self.options, records)
 
-    @contextmanager
-    def compiling(self, draft: Executable) -> Iterator[Executor]:
-        """The threads for `templates`. It waits for them at its end."""
+    def compiling(self, draft: Executable) -> AbstractContextManager[Executor]:
+        """The threads for `templates`. It waits for them at its end, and doesn't keep the graphs alive."""
         assert isinstance(self.device, KernelDevice)
-        is_large = sum(len(graph.nodes) for _, graph in self.graphs_to_plan(draft)) >= MANY_NODES
-        with self.device.compiling_many() if is_large else nullcontext(), compiling_threads() as threads:
-            yield threads
+        return _compiling(self.device, sum(len(graph.nodes) for _, graph in self.graphs_to_plan(draft)))
 
     def templates(
         self, draft: Executable, records: Records, sizes: Sizes, threads: Executor
@@ -117,6 +114,12 @@ class Pipeline(NamedTuple):
 
         (draft, templates), assumptions = with_open_sizes(self.module, point, finish)
         return ResizableExecutable(draft, templates, assumptions)
+
+
+@contextmanager
+def _compiling(device: KernelDevice, nodes: int) -> Iterator[Executor]:
+    with device.compiling_many() if nodes >= MANY_NODES else nullcontext(), compiling_threads() as threads:
+        yield threads
 
 
 class ResizableExecutable:
