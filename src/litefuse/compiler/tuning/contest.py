@@ -21,9 +21,7 @@ TRIAL_ROUNDS, VERDICT_ROUNDS = 3, 7
 WORTH_A_CHANGE, WORTH_A_CHANGE_UNCONFIRMED = 0.01, 0.05
 """Of the untuned choice's time."""
 NOISE = 0.002
-"""Of the neighbours' time."""
-LEAST_SHARE = 0.05
-"""Of its estimate: what a kernel counts for if other branches hide all its time."""
+"""Of the neighbours' time. A kernel counts for so much even if other branches hide it."""
 STEEPNESS = 8
 """How fast the parts of a fusion pattern lose their claim to time, as they fall behind its own kernels."""
 
@@ -93,8 +91,8 @@ class Contest:
             rows[candidate] = [everyone[task] for task in self._row if task in everyone]
         rounds = self._stopwatch.rounds(rows, set(neighbours.values()), count)
         times = {key: typical(each[key] for each in rounds) / len(self._own) for key in rounds[0]}
-        self._noise, least = NOISE * times[None], LEAST_SHARE * self.search.default.estimate(self.task)
-        return {each: max(least, times[each] - times[None], 1e-3) for each in rivals}
+        self._noise = NOISE * times[None]
+        return {each: max(times[each] - times[None], self._noise, 1e-3) for each in rivals}
 
     def fail(self, candidate: Candidate, reason: object) -> None:
         self.is_void |= candidate == self.search.default
