@@ -45,9 +45,9 @@ class Setup:
             return self.target.name in FOR_GPU_FAMILIES
         if family.only_floats:
             return {"float_mma", family.needs} <= {*self.has}
-        if family.floats_too and "float_mma" in self.has:
-            return True
         has = None, "fragments", *self.has
+        if family.floats_too and "float_mma" in has:
+            return family.needs in has
         return (self.tensor_cores or not family.tensor_cores) and family.needs in has
 
 
@@ -79,7 +79,7 @@ HOPPERS_HAVE = "warpgroup_mma", "async_copy"
 SETUPS = [
     Setup(Target("simulator_sm_75_fp32", sm_75), 5),
     Setup(Target("simulator_sm_75_fp16", sm_75, "fp16"), 9, tensor_cores=True),
-    Setup(Target("simulator_sm_90_fp32", sm_90), 9, has=("float_mma", "warpgroup_mma")),
+    Setup(Target("simulator_sm_90_fp32", sm_90), 9, has=("float_mma", *HOPPERS_HAVE)),
     Setup(Target("simulator_sm_90_fp16", sm_90, "fp16"), 9, tensor_cores=True, has=HOPPERS_HAVE),
     Setup(Target("simulator_portable_fp32", portable), 5),
     Setup(Target("simulator_portable_fp16", portable, "fp16"), 3),
@@ -90,7 +90,7 @@ SETUPS = [
     Setup(Target("metal_fp16", metal_device, "fp16"), 2),
     Setup(Target("gles_gpu_style_fp32", gles), 1, pretended=GPU_STYLE),
     Setup(Target("gles_gpu_style_fp16", gles, "fp16"), 1, pretended=GPU_STYLE),
-    Setup(Target("cuda_fp32", cuda, needs_gpu=True), 18, has=("float_mma", "warpgroup_mma")),
+    Setup(Target("cuda_fp32", cuda, needs_gpu=True), 18, has=("float_mma", *HOPPERS_HAVE)),
     Setup(Target("cuda_fp16", cuda, "fp16", needs_gpu=True), 18, tensor_cores=True, has=HOPPERS_HAVE),
     Setup(Target("lavapipe_card_fp32", lambda: lavapipe_device("card")), 1),
     Setup(Target("vulkan_fp32", vulkan_gpu, needs_gpu=True), 18, has=("float_mma", "float_halves")),

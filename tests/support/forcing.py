@@ -303,8 +303,12 @@ FAMILIES = [
     ),
     Family("fused stem", bulk_layers.STEMS, tensor_cores=True, needs="warpgroup_mma", thinning=2),
     Family("fused separable", variants("filter_and_project"), tensor_cores=True, floats_too=True),
-    Family("fused chain", chain_layers.CHAINS, tensor_cores=True, needs="async_copy", thinning=2),
-    Family("summed chain", chain_layers.GATES, tensor_cores=True, needs="async_copy", thinning=3),
+    Family(
+        "fused chain", chain_layers.CHAINS, tensor_cores=True, floats_too=True, needs="async_copy", thinning=2
+    ),
+    Family(
+        "summed chain", chain_layers.GATES, tensor_cores=True, floats_too=True, needs="async_copy", thinning=3
+    ),
     Family("unfused", ["convs_that_compute_their_inputs"]),
     Family("pooled dense", tail_layers.TAILS, floats_too=True, needs="warpgroup_mma", thinning=2),
     Family("fused excite", variants("excite_gate")),

@@ -1,8 +1,8 @@
 """How a layer of a chain multiplies.
 
 In fp32, a dense layer takes each float as two fp16 values, `high + low / LOW_SCALE`. Those may be 2⁻³⁶ off,
-so its biases must be large enough to hide that. A warp that meets an input beyond 65,504 starts again on
-floats.
+so its biases must be large enough to hide that. A warp that meets an input that they can't hold starts again
+on floats.
 """
 
 import enum

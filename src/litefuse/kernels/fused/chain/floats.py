@@ -1,7 +1,7 @@
 """A layer's products in fp32."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
 from itertools import product
 
@@ -169,33 +169,26 @@ class SplitDense(Dense):
         return {fragment: [x.get() for x in own] for fragment, own in variables.items()}
 
     def _start_again(self, rows: range, sums: dict[Fragment, list[Variable]]) -> None:
-        """On floats, in a loop."""
-        k, window, patch, columns = self._k, self._layer.window, self._patch, self._columns()
+        """With multiply-adds in a loop, which is slow, but adds little to the time of compiling."""
+        k, window, patch = self._k, self._layer.window, self._patch
         for (_, _, j), own in sums.items():
             for i, variable in enumerate(own):
                 variable.set(self._starts[2 * j + i % 2])
         chunks, (down, across) = patch.part.chunks // self._share.split, window.dilation
-        for depth in k.range(window.taps * chunks):
-            tap, chunk = divmod(depth, chunks)
+        lines = [k.thread // WARP * WARP + self._line + lower for lower in (0, 8)]
+        for step in k.range(window.taps * chunks * CHUNK):
+            tap, depth = divmod(step, chunks * CHUNK)
             y, x = divmod(tap, window.size[1])
-            offset = y * patch.offset(down, 0) + x * patch.offset(0, across) + chunk * CHUNK
-            chunk += patch.corner.channel // CHUNK + self._first_chunk()
-            b = [self._floats(column, tap, chunk) for column in columns]
-            for row in rows:
-                a = self._pairs(self._windows[row] + offset)
-                for j, weights in enumerate(b):
-                    k.mma(sums[row, 0, j], a, weights)
-
-    def _floats(self, column: Expr, tap: Expr, chunk: Expr) -> Sequence[Expr]:
-        highs = self._weights.pair(column, tap, chunk)
-        if not self._has_low:
-            return highs
-        lows, scale = self._weights.pair(column, tap, chunk, True), self._weights.scale(column)
-        return [(high + low * (1 / LOW_SCALE)) * scale for high, low in zip(highs, lows, strict=True)]
-
-    def _pairs(self, address: Expr) -> list[Expr]:
-        """An operand whose depths go with those of a pair of fp16 weights."""
-        k = self._k
-        lines = (k.in_thread(address, k.thread // WARP * WARP + self._line + lower) for lower in (0, 8))
-        firsts = [line + k.thread % 4 * 2 for line in lines]
-        return [k.load(self._patch.shared.buffer, first + odd) for odd in range(2) for first in firsts]
+            offset = y * patch.offset(down, 0) + x * patch.offset(0, across) + depth
+            depth += patch.corner.channel + self._first_chunk() * CHUNK
+            weights = [
+                self._weights.element(self.results.corner.channel + column, tap, depth) * scale
+                for column, scale in zip(self._channels, self._scales, strict=True)
+            ]
+            inputs = {
+                row: [k.load(patch.shared.buffer, k.in_thread(self._windows[row], x) + offset) for x in lines]
+                for row in rows
+            }
+            for (row, _, j), own in sums.items():
+                for i, variable in enumerate(own):
+                    variable.add(inputs[row][i // 2] * weights[2 * j + i % 2])

@@ -136,7 +136,6 @@ def layers_of(task: Task) -> list[Layer]:
         capabilities.fragments and capabilities.ldmatrix and capabilities.async_copy,
         "it needs Ampere's tensor cores",
     )
-    insist(task.fp16, "it hasn't been timed in fp32")
     if Layer not in task.notes:
         try:
             task.notes[Layer] = linked(list(plain_layers(task)), _is_gated(task))

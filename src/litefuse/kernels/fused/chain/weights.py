@@ -15,6 +15,8 @@ from litefuse.lang.halves import LOW_SCALE
 
 FP16: DType = np.dtype(np.float16)
 FP32: DType = np.dtype(np.float32)
+LOW = 4
+"""From the high part of a split weight to its low one."""
 
 
 def _form(
@@ -26,10 +28,13 @@ def _form(
     return filters.forms[label]
 
 
+def _load(k: Builder, memory: Memory, index: Expr, where: Expr) -> Expr:
+    return k.load(k.parameter(memory, memory.dtype, memory.size, Space.CONSTANT), index, where)
+
+
 def _pair(k: Builder, memory: Memory, at: tuple[Operand, ...], where: Expr) -> list[Expr]:
-    buffer = k.parameter(memory, memory.dtype, memory.size, Space.CONSTANT)
     first = k.ravel([k.value(x) for x in (*at, 0)], memory.shape)
-    return [k.load(buffer, first, where), k.load(buffer, first + 1, where)]
+    return [_load(k, memory, first + odd, where) for odd in range(2)]
 
 
 def _pack_dense(shape: Shape, filters: Array, dtype: DType = FP16, together: int = 4) -> Array:
@@ -106,11 +111,22 @@ class DenseWeights:
         self._chunks = ceil_div(layer.depth, CHUNK)
         self._together = _together(layer)
 
-    def pair(self, column: Expr, tap: Operand, chunk: Expr, is_low: bool = False) -> list[Expr]:
-        """This thread's two depths."""
+    def _first(self, column: Expr, tap: Operand, chunk: Expr, quarter: Expr) -> tuple[Expr, Expr]:
+        """The index of a pair of depths, and whether it exists."""
         (strip, line), (turn, own) = divmod(column, 8), divmod(chunk + tap * self._chunks, self._together)
-        exists = (strip < self._memory.shape[0]) & (chunk < self._chunks)
-        return _pair(self._k, self._memory, (strip, turn, line, self._k.thread % 4, own + 2 * is_low), exists)
+        index = self._k.ravel([strip, turn, line, quarter, own], self._memory.shape[:-1]) * 2
+        return index, (strip < self._memory.shape[0]) & (chunk < self._chunks)
+
+    def pair(self, column: Expr, tap: int, chunk: Expr, is_low: bool = False) -> list[Expr]:
+        """This thread's two depths."""
+        first, exists = self._first(column, tap, chunk, self._k.thread % 4)
+        return [_load(self._k, self._memory, first + (LOW * is_low + odd), exists) for odd in range(2)]
+
+    def element(self, column: Expr, tap: Expr, depth: Expr) -> Expr:
+        """Of fp16 weights, or split ones."""
+        first, exists = self._first(column, tap, depth // CHUNK, depth % CHUNK // 2)
+        high, low = (_load(self._k, self._memory, first + depth % 2 + x, exists) for x in (0, LOW))
+        return high + low * (1 / LOW_SCALE) if self._layer.arithmetic is Arithmetic.SPLIT else high
 
     def register(self, column: Expr, tap: int, chunk: Expr, is_low: bool = False) -> Expr:
         return self._k.half2(*self.pair(column, tap, chunk, is_low))
