@@ -116,6 +116,20 @@ class Store(Statement):
 
 
 @dataclass(eq=False)
+class Signal(Statement):
+    """Set a byte of the host's to 1. It sees that only after all that this thread has seen written.
+
+    It comes with `dependent_launch`.
+    """
+
+    buffer: Buffer
+    index: Expr
+
+    def operands(self) -> Iterator[Expr]:
+        yield self.index
+
+
+@dataclass(eq=False)
 class Assign(Statement):
     variable: str
     value: Expr

@@ -38,7 +38,7 @@ class _Route(Route):
     ) -> None:
         super().__init__(stages)
         self.point, self.host_reasons, self.tensor_shapes = point, found.host_reasons, found.shapes
-        self.output_types = types
+        self.output_types, self.resources = types, point.resources
 
 
 class Entry:
@@ -118,7 +118,10 @@ class Entry:
         if context.is_closed:
             context.require_open()
         assert route and self.shapes is not None
-        if route.point.resources != context.variables.resources or route.stages[0].allowance < 0:
+        resources = context.variables.resources
+        if route.resources is not resources and route.resources == resources:
+            route.resources = resources  # comparing a model's states takes microseconds
+        if route.resources is not resources or route.stages[0].allowance < 0:
             try:
                 route = self._select(self.shapes)
             except ShapeError as error:

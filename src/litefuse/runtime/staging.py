@@ -64,6 +64,9 @@ class Staging:
         self._small = [(n, view) for n, view in enumerate(views) if n not in self._large]
         self._mirrored = [(n, view) for n, view in enumerate(views) if n not in written]
         self._staged = self._record(self._uploads_around(written), states, [])
+        self._is_plain = not (self._pool or self._large or written)
+        self._states: list[Binding] | None = states
+        """Those that the plain commands are bound to."""
 
     @property
     def nbytes(self) -> int:
@@ -93,6 +96,12 @@ class Staging:
         return self._record(self._uploads_around(self._large) + own, states, [copy.source for copy in own])
 
     def run(self, queue: Queue, inputs: Sequence[Array], states: list[Binding]) -> list[Array]:
+        if self._is_plain and states is self._states:  # a small model's call is mostly the host's work
+            for number, view in self._mirrored:
+                view[...] = inputs[number]
+            queue.run(self._staged.recording)
+            return [copy() for copy in self._copiers]
+        self._states = None
         block = self._pool and self._pool.take()
         ports = [*states, block.binding] if block else states + self._targets
         count = len(ports)
@@ -106,6 +115,7 @@ class Staging:
             commands, copied, written = self._staged, self._mirrored, self._written
             del ports[count:]
         commands.bind(ports)
+        self._states = states
         for number, view in copied:
             view[...] = inputs[number]
         if written:

@@ -40,7 +40,8 @@ def enter(context: Any) -> Any:
     While any thread captures a graph in CUDA's default mode, as PyTorch does, waiting for a stream or
     allocating would spoil its capture, unless the thread that does so is in the relaxed mode.
     """
-    check(cu.cuCtxPushCurrent(context))
+    if (result := cu.cuCtxPushCurrent(context))[0]:
+        check(result)
     return cu.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
 
 

@@ -13,8 +13,9 @@ from litefuse._support.numeric import ceil_div
 from litefuse.backends.cuda.branches import longest_first
 from litefuse.backends.cuda.driver import check, cu, entered
 from litefuse.backends.cuda.functions import HALF_CARVEOUT, WHOLE_CARVEOUT, CudaFunction
-from litefuse.backends.cuda.memory import address_of, on_drop
+from litefuse.backends.cuda.memory import PinnedBuffer, address_of, on_drop
 from litefuse.backends.cuda.placement import Launch, paddings
+from litefuse.backends.cuda.signals import MOST_GROUPS, Signal
 from litefuse.backends.cuda.tensor_maps import MapArguments
 from litefuse.backends.interface import Binding, Command, Copy, Dispatch, Recording
 from litefuse.backends.mover import MOST_BYTES, THREADS, VECTOR_BYTES
@@ -51,7 +52,10 @@ class Graph(Recording):
     def __init__(self, context: Any, commands: Sequence[Command], mover: Callable[[], CudaFunction]) -> None:
         self._bindings = [list(x if isinstance(x, Copy) else x.bindings) for x in commands]
         """So that their buffers live."""
-        self._nodes = [_nodes_of(command, mover) for command in commands]
+        self._flags = _flags_for(context, commands, mover)
+        self.signal = self._flags and Signal(self._flags.array)  # type: ignore[arg-type]
+        self._nodes = [_nodes_of(command, mover) for command in commands[:-1]]
+        self._nodes += [_nodes_of(command, mover, self._flags) for command in commands[-1:]]
         self._changed: set[_Node] = set()
         with entered(context):
             # A node can be changed only while the graph that it was instantiated from lives.
@@ -112,7 +116,8 @@ class Graph(Recording):
             for node in self._changed:
                 check(cu.cuGraphExecKernelNodeSetParams(self._executable, node.handle, node.current()))
             self._changed.clear()
-        check(cu.cuGraphLaunch(self._executable, stream))
+        if (result := cu.cuGraphLaunch(self._executable, stream))[0]:
+            check(result)
 
 
 def _awaited(command: Dispatch, number: int) -> Sequence[int]:
@@ -145,7 +150,19 @@ def _set_carveout(node: _Node, percent: int) -> None:
         cu.cuGraphKernelNodeSetAttribute(node.handle, attribute, value)  # drivers before 12.5 decline
 
 
-def _nodes_of(command: Command, mover: Callable[[], CudaFunction]) -> list[_Node]:
+def _flags_for(
+    context: Any, commands: Sequence[Command], mover: Callable[[], CudaFunction]
+) -> PinnedBuffer | None:
+    """If kernels are followed by a short download. That waits for all of them."""
+    if len(commands) < 2 or not isinstance(last := commands[-1], Copy) or isinstance(commands[-2], Copy):
+        return None
+    groups = ceil_div(last.source.nbytes, VECTOR_BYTES * THREADS)
+    return PinnedBuffer(context, groups) if groups <= MOST_GROUPS and mover().may_start_early else None
+
+
+def _nodes_of(
+    command: Command, mover: Callable[[], CudaFunction], flags: PinnedBuffer | None = None
+) -> list[_Node]:
     if not isinstance(command, Copy):
         assert isinstance(command.function, CudaFunction)
         arguments = [*map(address_of, command.bindings), *command.uniforms]
@@ -154,5 +171,7 @@ def _nodes_of(command: Command, mover: Callable[[], CudaFunction]) -> list[_Node
     for start in range(0, nbytes, MOST_BYTES):
         vectors = ceil_div(min(MOST_BYTES, nbytes - start), VECTOR_BYTES)
         arguments = [*(address_of(end) + start for end in command), vectors]
+        if mover().may_start_early:
+            arguments[2:] = flags.address if flags else arguments[1], vectors, bool(flags)
         nodes.append(_Node(mover(), ceil_div(vectors, THREADS), arguments, start))
     return nodes

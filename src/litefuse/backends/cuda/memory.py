@@ -66,6 +66,7 @@ class Stream(Queue):
             check(cu.cuMemcpyAsync(address_of(target), address_of(source), source.nbytes, self.handle))
 
     def submit(self, recording: Graph) -> None:
+        recording.signal = None  # a later run might take this one's for its own
         mode = enter(self.context)
         try:
             recording.launch(self.handle)
@@ -76,18 +77,22 @@ class Stream(Queue):
         self.run(recording, (address_of(target), source))
 
     def run(self, recording: Graph, upload: tuple[int, Array] | None = None) -> None:
-        mode = enter(self.context)
+        if signal := recording.signal:
+            signal.clear()
         try:
-            if upload:
-                self._upload(*upload)
-            recording.launch(self.handle)
-            if (result := cu.cuStreamSynchronize(self.handle))[0]:
-                check(result)
+            mode = enter(self.context)
+            try:
+                if upload:
+                    self._upload(*upload)
+                recording.launch(self.handle)
+            finally:
+                leave(mode)
+            if not (signal and signal.has_come()):
+                self.wait()
         except KeyboardInterrupt:
-            self.drain()  # it may be reading the caller's own array
+            with entered(self.context):
+                self.drain()  # it may be reading the caller's own array
             raise
-        finally:
-            leave(mode)
 
     def _upload(self, address: int, source: Array) -> None:
         """The driver reads a pinned array later. Rows with gaps between them need no copy of ours."""
@@ -133,8 +138,11 @@ class Stream(Queue):
             check(cu.cuMemcpyHtoDAsync(address + theirs, start + theirs, rest - theirs, self.handle))
 
     def wait(self) -> None:
-        with entered(self.context):
-            check(self.drain())
+        mode = enter(self.context)
+        try:
+            check(cu.cuStreamSynchronize(self.handle))
+        finally:
+            leave(mode)
 
     def follow(self, other: Queue) -> None:
         assert isinstance(other, Stream)

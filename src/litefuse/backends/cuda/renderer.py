@@ -314,6 +314,9 @@ class CudaRenderer(Renderer):
                 self.line('asm volatile("griddepcontrol.launch_dependents;");')
             case ir.GridDependencyWait():
                 self.line('asm volatile("griddepcontrol.wait;" ::: "memory");')
+            case ir.Signal(buffer, index):
+                address = self._address(buffer, index)
+                self.line(f'asm volatile("st.release.sys.global.u8 [%0], 1;" :: "l"({address}) : "memory");')
             case ir.SubgroupBarrier():
                 self.line("__syncwarp();")
             case ir.Shuffle(result, value, mask):

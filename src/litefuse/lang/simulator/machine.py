@@ -82,6 +82,8 @@ class Machine:
                 self._load(lanes)
             case ir.Store():
                 self._store(statement)
+            case ir.Signal(buffer, index):
+                self._store(ir.Store(buffer, index, [index.pool.wrap(1)], index.pool.true))
             case ir.Assign(name, value, "declare"):
                 self._registers[name] = self._value(value)
             case ir.Assign(name, value, mode):
