@@ -23,14 +23,14 @@ class ByteMemory(Memory):
         super().write(k, index, to_byte(k, value, self.zero), where)
 
 
-def bytes_under(view: View, zero: int) -> Memory | None:
-    """The tensor of uint8 whose elements, in their order, are the view's plus `zero`."""
+def bytes_under(view: View, zero: int, dtype: type = np.uint8) -> Memory | None:
+    """The tensor of that type whose elements, in their order, are the view's plus `zero`."""
     if isinstance(view, Reshaped):
-        return bytes_under(view.inner, zero)
+        return bytes_under(view.inner, zero, dtype)
     if isinstance(view, Computed) and isinstance(view.op, Centre):
         stored, offset = view.inputs
         while isinstance(stored, Reshaped):
             stored = stored.inner
         is_same = isinstance(offset, Literal) and offset.number == zero
-        return stored if is_same and isinstance(stored, Memory) and stored.dtype == np.uint8 else None
-    return view if isinstance(view, ByteMemory) and view.zero == zero else None
+        return stored if is_same and isinstance(stored, Memory) and stored.dtype == dtype else None
+    return view if isinstance(view, ByteMemory) and view.zero == zero and view.dtype == dtype else None

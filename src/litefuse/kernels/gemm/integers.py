@@ -16,6 +16,7 @@ from litefuse.kernels.byte_memory import bytes_under
 from litefuse.kernels.views import Derived, Index, Memory, View
 from litefuse.lang import Builder, Expr, Space, Type, Variable
 from litefuse.lang.packed_bytes import BYTES, ONES, dot, load_word, to_byte, word_of
+from litefuse.lang.types import SIGN_BITS
 
 
 def weight_words(filters: Memory, shape: Shape, shift: int) -> Memory:
@@ -58,10 +59,11 @@ def image_word(
     k: Builder, image: View, zero: int, shape: Shape, at: Sequence[Expr], word: Expr, where: Expr
 ) -> Expr:
     """A word along the last axis of the image in this shape, or 0 where the condition fails."""
-    channels, memory = shape[-1], bytes_under(image, zero)
+    channels, memory = shape[-1], bytes_under(image, zero) or bytes_under(image, zero - 128, np.int8)
     if memory and channels % BYTES == 0 and k.capabilities.integer_dot:
         buffer = k.parameter(memory, memory.dtype, memory.size, Space.INPUT)
-        return load_word(k, buffer, Index(k, shape, (*at, word * BYTES)).offset, where)
+        stored = load_word(k, buffer, Index(k, shape, (*at, word * BYTES)).offset, where)
+        return stored if memory.dtype == np.uint8 else k.select(where, stored ^ SIGN_BITS, 0)
 
     def byte(channel: Expr) -> Expr:
         value = image.read(k, Index(k, shape, (*at, channel)), where & (channel < channels))
