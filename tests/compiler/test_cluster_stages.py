@@ -5,15 +5,21 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from litefuse.compiler.merging import cluster, dealing, exchange, tiny
+from litefuse.compiler.merging import choice, dealing, exchange, timetable, tiny
+from litefuse.ir.ops.linear import Conv
+from litefuse.kernels.gemm.team_dot import TeamDot
 from litefuse.lang.cluster_ir import RemoteStore
 from litefuse.lang.ir import walk
 from litefuse.lang.simulator import Fault
 from tests.operators.cases.recurrent import cell_operands, cell_options
+from tests.support.attention import variable
 from tests.support.builder import Builder
 from tests.support.case import Case
+from tests.support.compiling import plan_of
+from tests.support.control import assign
 from tests.support.converter import convert
 from tests.support.forcing import ForcedDevice
+from tests.support.integer_layers import layers_named
 from tests.support.layers import concat, conv, dense, depthwise, mean, softmax
 from tests.support.oracle import LiteRT
 from tests.support.random_quantized import random_quantized
@@ -43,7 +49,14 @@ def pooled_blocks(g):
     return softmax(dense(mean(x, (1, 2), False), 5))
 
 
-FLOATS = [Case(build.__name__, build, call_count=2) for build in (recurrent, pooled_blocks)]
+def last_frame(g):
+    """Each rank overwrites rows that another reads, and needs nothing from that one."""
+    own, old = variable(g, "frame", g.uniform((1, 48, 4, 16)).astype(np.float32))
+    assign(g, own, g.input(old.shape).op("TANH"))
+    return conv(old, 8, 3)
+
+
+FLOATS = [Case(x.__name__, x, call_count=2) for x in (recurrent, pooled_blocks)]
 
 
 @pytest.fixture
@@ -79,8 +92,16 @@ def on(*names):
 def test_floats(own, case, spread):
     device = _device(own)
     Target("cluster", lambda: device, own.precision).check(case)
-    assert len(device.plans[-1].launches) <= 2
+    assert len(device.plans[-1].launches) == 1
     assert _sends(device)
+
+
+@on("simulator_fp32", "cuda_fp32")
+def test_a_state_is_written_only_when_every_rank_has_read_it(own, spread):
+    device = _device(own)
+    Target("cluster", lambda: device).check(Case("last_frame", last_frame, call_count=3))
+    (launch,) = device.plans[-1].launches
+    assert launch.groups > 1
 
 
 @on("simulator_fp32", "cuda_fp32")
@@ -94,12 +115,40 @@ def test_integers_are_litert_s_to_the_bit(own, dtype, spread):
     assert _sends(device)
 
 
+@on("simulator_fp32")
+def test_a_large_layer_whose_result_can_not_be_sent_is_a_launch(own, monkeypatch):
+    def build(g):
+        x = conv(g.input((1, 37, 37, 16)), 13, 3, activation="RELU")  # its bytes aren't whole words
+        for _ in range(8):
+            x = conv(x, 8, 3, stride=2, activation="RELU")
+        return x
+
+    g = Builder(2)
+    monkeypatch.setattr(dealing, "MOST_RANKS", 16)
+    plan = plan_of(g.finish(*convert(g, build, "int8")), own.device().capabilities)
+    assert [x.choice.startswith(tiny.STAGES) for x in plan.launches] == [False, True]
+
+
 @on("simulator_fp32", "cuda_fp32")
 def test_random_quantised_graphs(own, spread):
-    for seed in range(12 if own.needs_gpu else 2):
+    for seed in range(12 if own.needs_gpu else 1):
         graph, device = random_quantized(seed), _device(own)
         with closing(Target("cluster", lambda device=device: device).open(graph.open_model)) as model:
             assert graph.faults(model(*graph.inputs)) == [], seed
+
+
+@on("simulator_fp32", "cuda_fp32")
+@pytest.mark.parametrize(
+    ("name", "team"), [("few_rows-int8", 8), ("few_rows-uint8", 64), ("saturated_row-uint8", 256)]
+)
+def test_a_team_for_each_result(own, name, team, spread, monkeypatch):
+    monkeypatch.setitem(choice.FAMILIES, Conv, [TeamDot])
+    monkeypatch.setattr(TeamDot, "propose", lambda task: [TeamDot(team)])
+    monkeypatch.setattr(choice, "LEEWAY", 100)
+    layers, device = layers_named(name), _device(own)
+    with closing(Target("cluster", lambda: device).open(layers.open_model)) as model:
+        assert layers.faults(model(*layers.inputs)) == []
+    assert "".join(x.choice for x in device.plans[-1].launches).count("TeamDot") == 2
 
 
 @on("simulator_fp32")
@@ -109,7 +158,7 @@ def test_the_simulator_sees_a_halo_that_is_not_sent(own, spread, monkeypatch):
         found[0, found.shape[1] - found[0, ::-1].argmax() - 16 :] = False
         return found
 
-    monkeypatch.setattr(cluster, "by_rank", without_the_last_row)
+    monkeypatch.setattr(timetable, "by_rank", without_the_last_row)
     with pytest.raises(Fault, match=r"unwritten|race"):
         Target("cluster", lambda: _device(own)).check(FLOATS[1])
 

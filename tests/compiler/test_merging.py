@@ -58,14 +58,14 @@ def test_a_tiny_model_is_a_few_launches(own):
     replace(own, find=lambda: device).check(SPOTTER)
     choices = [launch.choice for launch in device.plans[-1].launches]
     assert any(choice.startswith("Stages(") for choice in choices)
-    assert len(choices) <= (2 if device.capabilities.async_copy else 8)
+    assert len(choices) <= (1 if device.capabilities.clusters else 8)
 
 
 @pytest.mark.parametrize(("capabilities", "kib"), [(AMPERE, 38), (HOPPER, 8)], ids=["group", "cluster"])
 def test_stages_are_cut_where_shared_memory_ends(capabilities, kib):
     device = ForcedDevice(SimulatedDevice(replace(capabilities, shared_bytes=kib << 10)))
     Target("cramped", lambda: device).check(SPOTTER)
-    assert 2 < len(device.plans[-1].launches) < 8
+    assert len(plan_of(SPOTTER.model, capabilities).launches) < len(device.plans[-1].launches) < 8
 
 
 def test_the_simulator_sees_a_missing_barrier_between_stages(monkeypatch):

@@ -325,6 +325,12 @@ FAMILIES = [
     Family("team reduce", ["mean-image_aligned", "mean-long_rows", "mean-image_odd"]),
     Family("team row norm", ["softmax-classes", "layer_norm-plain", "softmax-short_rows", "layer_norm-rms"]),
     Family("step lstm", ["lstm-cifg_peephole", "sequence_lstm-wide_one_step"], for_gpus=True, thinning=2),
+    Family(
+        "sequence lstm",
+        ["sequence_lstm-time_major_peephole", "sequence_lstm-many_cells"],
+        needs="shuffle",
+        thinning=2,
+    ),
     Family("group lstm", ["sequence_lstm-cifg_projection", "lstm-layer_norm"]),
 ]
 

@@ -108,6 +108,14 @@ def saturated_separable(g):
     return _saturated_projection(g, lopsided(g, (1, 3, 5, 1152)))
 
 
+def saturated_row(g):
+    """One row's sums pass 2²⁴, and cancel."""
+    x = g.input((1, 3001), 0.9, 1.0)
+    signs = np.where(np.arange(3001) < 1500, 1, -1) * g.rng.choice([-1, 1], (21, 1))
+    weights = g.constant((signs * g.uniform(signs.shape, 0.99, 1.0)).astype(np.float32))
+    return dense(dense(x, weights=weights), 3)
+
+
 def saturated_stems(g):
     """The deepest window of a first layer, with its image and its weights at their ends."""
     x, signs = g.input((1, 13, 15, 4), 0.97, 1.0), g.rng.choice([-1, 1], (16, 1, 1, 1))

@@ -182,7 +182,10 @@ def _arguments(dispatch: Dispatch) -> list[KernelArgument]:
         memory, key, data = _memory(binding), binding[1:], _bytes(binding).view(parameter.dtype)
         written = memory.stored.get(key)
         if parameter.space is Space.OUTPUT:
-            if sum(x.buffer is memory and _overlap(key, x[1:]) for x in dispatch.bindings) > 1:
+            sharers = [x for x in dispatch.bindings if x.buffer is memory and _overlap(key, x[1:])]
+            is_updated = dispatch.writes_state and dispatch.groups == dispatch.kernel.cluster
+            is_updated &= _is_alone(binding) and sharers == [binding] * 2
+            if len(sharers) > 1 and not is_updated:
                 raise Fault("an output shares memory with another argument")
             # A concat's result is written in parts. Anything else takes the memory over.
             if written is None or written.all():

@@ -126,7 +126,9 @@ def build_template(
     steps = [step for own in traced for step in own]
     announced = {step.launch.kernel for step in steps if not is_small}
     if is_small:
-        steps = merged(steps, {tensors[value] for value in _lasting(graph)}, capabilities)
+        own = [step for x, each in zip(fused_ops, traced, strict=True) if x.task in staged for step in each]
+        lasting = {tensors[value] for value in _lasting(graph)}
+        steps = merged(steps, lasting, {step.launch.kernel for step in own}, capabilities)
     steps = with_heads_joined(steps, {tensors[value] for value in graph.outputs}, capabilities)
     for kernel in dict.fromkeys(step.launch.kernel for step in steps):
         if on_kernel and kernel not in announced:
@@ -143,7 +145,8 @@ def build_plan(
     choose: Chooser | None = None,
     on_kernel: KernelCallback | None = None,
 ) -> Plan:
-    return build_template(graph, capabilities, fp16, Sizes(), choose, on_kernel).plan()
+    """With `choose`, it makes no stages, whose kernels are chosen in another way."""
+    return build_template(graph, capabilities, fp16, Sizes(), choose, on_kernel, choose is None).plan()
 
 
 def _mark_company(fused_ops: list[FusedOp], capabilities: Capabilities) -> None:
@@ -197,9 +200,8 @@ def _choose(
 ) -> list[_Chosen]:
     with sizes.in_mode(Mode.GUESS):
         accepted, refusals, _ = equal.candidates(fused_op.task)
-        if fused_op.task in staged:  # the tuner times a kernel as a launch, which says little of a stage
-            accepted = [staged[fused_op.task]]
-        candidate = choose(fused_op.task, accepted) if choose else accepted[0]
+        # The tuner times a kernel as a launch, which says little of a stage.
+        candidate = staged.get(fused_op.task) or (choose(fused_op.task, accepted) if choose else accepted[0])
     if isinstance(candidate, Unfused):
         return [each for part in fused_op.parts for each in _choose(part, sizes, equal, choose, staged)]
     return [_Chosen(fused_op, candidate, refusals)]

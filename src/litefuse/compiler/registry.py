@@ -42,7 +42,8 @@ from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
-from litefuse.kernels.lstm import GroupLstm, StepLstm
+from litefuse.kernels.lstm import GroupLstm
+from litefuse.kernels.lstm_teams import SequenceLstm, StepLstm
 from litefuse.kernels.packed.fma_matvec import FmaMatvec
 from litefuse.kernels.packed.layers import GatedMatmul, NormAndGatedMatmul
 from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
@@ -99,7 +100,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     MatMul: MATMULS,
     Reduce: [TeamReduce],
     RowNorm: [TeamRowNorm],
-    Lstm: [StepLstm, GroupLstm],
+    Lstm: [StepLstm, SequenceLstm, GroupLstm],
     SortBlocks: [BitonicSort],
     Suppress: [GreedySuppression],
     SuppressByQueue: [QueueSuppression],

@@ -1,33 +1,23 @@
-"""An LSTM's or RNN's steps: one group for each sequence, or for a single step, a team for each cell."""
+"""An LSTM's or RNN's steps: one group for each sequence, with the cells in its threads' registers."""
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from litefuse._support.numeric import Array, Shape, ceil_div, power_of_two_from
+from litefuse._support.numeric import ceil_div, power_of_two_from
 from litefuse.ir.ops.recurrent import NORM_EPSILON, Lstm
-from litefuse.ir.sizes import hint, is_fixed
-from litefuse.kernels.candidate import Candidate, Task, insist
-from litefuse.kernels.cost import Work
-from litefuse.kernels.epilogue import operands_of
-from litefuse.kernels.teams import combine_in_team, pairwise
-from litefuse.kernels.views import Derived, KernelMath, Memory
+from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.teams import combine_in_team
+from litefuse.kernels.views import KernelMath
 from litefuse.lang import Builder, Expr, Operand
-
-RUN = 4
-"""Neighbouring depths of one thread."""
-MOST_RUNS = 8
 
 
 @dataclass(frozen=True)
 class GroupLstm(Candidate):
-    """The cells stay in the threads' registers."""
-
     threads: int
     name = "group lstm"
 
@@ -121,79 +111,3 @@ class GroupLstm(Candidate):
             for place, variable in zip(share(count), variables, strict=True):
                 epilogue.slot(k, (batch, count), (sequence, place), place < count).write(variable.get())
         return [k]
-
-
-@dataclass(frozen=True)
-class StepLstm(Candidate):
-    """A streaming model's one step. No cell waits for another, so the whole device can share them out."""
-
-    team: int
-    threads: int
-    name = "step lstm"
-
-    @classmethod
-    def propose(cls, task: Task) -> Iterator[StepLstm]:
-        assert isinstance(task.op, Lstm)
-        given, capabilities = task.op.by_role(task.inputs), task.capabilities
-        steps, depth = given["gates"].shape[1], task.shape[2]
-        insist(is_fixed(steps) and steps == 1, "each step waits for all cells of the one before")
-        insist(not {"projection", "norm_scale"} & given.keys(), "each output needs all cells")
-        insist(given["recurrent"].constant is not None, "its weights aren't constant")
-        insist(capabilities.is_gpu, "a processor gains nothing from teams")
-        team = min(power_of_two_from(ceil_div(depth, 2 * RUN)), 32, capabilities.max_threads)
-        insist(depth <= team * RUN * MOST_RUNS, "a thread's weights would be too many")
-        yield cls(team, min(32, capabilities.max_threads))
-
-    def work(self, task: Task) -> Work:
-        batch, _, gates, cells = map(hint, task.inputs[0].shape)
-        weights = gates * ceil_div(cells, self.team)
-        instructions = 2 * weights + 30 * gates
-        groups = ceil_div(batch * cells * self.team, self.threads)
-        return Work(groups, self.threads, weights, 1, weights / RUN, instructions, instructions, 0)
-
-    def trace(self, task: Task) -> Sequence[Builder]:
-        op = task.op
-        assert isinstance(op, Lstm)
-        k, given = Builder(task.capabilities), op.by_role(task.inputs)
-        batch, _, gates, cells = given["gates"].shape
-        (group,) = k.grid(self.threads, ceil_div(batch * cells * self.team, self.threads))
-        item, member = divmod(group * self.threads + k.thread, self.team)
-        sequence, cell = divmod(k.min(item, batch * cells - 1), cells)
-
-        def read(role: str, *at: Operand, where: Operand = True) -> Expr:
-            return given[role].at(k, given[role].shape, at, where)
-
-        turns, by_cell = ceil_div(cells, self.team * RUN), _by_cell(given["recurrent"].constant, gates, cells)
-        depths = [(turn * self.team + member) * RUN + i for turn in range(turns) for i in range(RUN)]
-        rows = [[by_cell.at(k, by_cell.shape, (cell, n, x), x < cells) for x in depths] for n in range(gates)]
-        writes = (item < batch * cells) & (member < 1)
-        slots = [epilogue.slot(k, (batch, cells), (sequence, cell), writes) for epilogue in task.outputs]
-        last = [read("output_state", sequence, x, where=x < cells) for x in depths]
-        starts = [read("gates", sequence, 0, gate, cell) for gate in range(gates)]
-        state = [read("cell_state", sequence, cell)] if "cell_state" in given else []
-        k.prefetch([*(x for row in rows for x in row), *last, *state, *operands_of(slots)])
-        k.start_loads([*last, *starts, *state])
-        own = [pairwise(operator.add, [a * b for a, b in zip(last, row, strict=True)]) for row in rows]
-        sums = [
-            [a + b] for a, b in zip(starts, combine_in_team(k, own, operator.add, self.team), strict=True)
-        ]
-        new_state, (output,) = op.step(
-            KernelMath(k), sums, state, lambda role, n: [read(role, n, cell)], list
-        )
-        for slot, value in zip(slots, (output, output, *new_state), strict=False):
-            slot.write(value)
-        return [k]
-
-
-def _by_cell(recurrent: Memory | None, gates: int, cells: int) -> Memory:
-    """The weights as [cells, gates, outputs]."""
-    assert recurrent
-    shape = cells, gates, cells
-    if StepLstm not in recurrent.forms:
-        transpose = functools.partial(_transposed, shape)
-        recurrent.forms[StepLstm] = Derived(shape, recurrent.dtype, transpose, recurrent)
-    return recurrent.forms[StepLstm]
-
-
-def _transposed(shape: Shape, weights: Array) -> Array:
-    return weights.reshape(shape).T

@@ -128,6 +128,7 @@ class _Sketch:
         write = WriteStates((StateWrite(UpdateSlice(), (3, 5), is_guarded=False),))
         # Gates this large reach where a careless tanh overflows.
         gates = tensor(2, 3, 4, 8, scale=60)
+        recurrent = self.weights(8, 4, 8), tensor(2, 8), tensor(2, 8)
         self.outputs |= {
             "depthwise convolution": apply(GELU, filtered),
             "gated convolution": apply(Conv(Window()), gated, self.weights(8, 1, 1, 12)),
@@ -138,7 +139,9 @@ class _Sketch:
             "softmax": apply(Softmax(1.0), tensor(3, 201, scale=4)),
             "attention for one query": self._attention(1, 8, 24),
             "write of a state": apply(write, tensor(3, 5), tensor(3, 5), tensor(2, dtype=np.int32)),
-            "LSTM": apply(lstm, gates, self.weights(8, 4, 8), tensor(2, 8), tensor(2, 8)),
+            "LSTM": apply(lstm, gates, *recurrent),
+            "LSTM by threads": apply(lstm, tensor(2, 3, 4, 8, scale=60), *recurrent),
+            "step of an LSTM": apply(lstm, tensor(2, 1, 4, 8, scale=60), *recurrent),
             "8-bit arithmetic": apply(_REQUANTIZE, tensor(3, 67, scale=100, dtype=np.int8)),
         }
 

@@ -127,6 +127,7 @@ STORED_NAMES = {
     "resident_norm": "rows down across split lines stages",
     "rotated_crop": "threads",
     "row_norm": "threads_per_row rows lanes",
+    "sequence_lstm": "team threads",
     "split_attention": "team teams keys rows columns parts",
     "split_mma_attention": "team teams keys rows columns parts",
     "state_writes": "threads",

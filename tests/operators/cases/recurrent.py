@@ -69,6 +69,7 @@ def lstm(g, batch, depth, **variant):
         "clips": args(shape=(1, 6, 4), cells=9, peephole=True, projection=5, cell_clip=0.6, proj_clip=0.3),
         "relu6_one_step": args(shape=(2, 1, 4), cells=5, activation="RELU6", proj_clip=0.1),
         "wide": args(shape=(1, 3, 40), cells=300),
+        "many_cells": args(shape=(2, 3, 5), cells=75),
         "wide_one_step": args(shape=(1, 1, 9), cells=75),
         "long": args(shape=(1, 28, 28), cells=20, cell_clip=10.0),
     },

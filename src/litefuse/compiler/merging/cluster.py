@@ -6,60 +6,28 @@ at those stages' mbarriers, which also count the bytes that other groups send.
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from litefuse._support.numeric import Array
-from litefuse.compiler.merging.dealing import START, THREADS, WARPS, Deal, fits, largest_cluster
+from litefuse.compiler.merging.dealing import THREADS, WARPS, fits
 from litefuse.compiler.merging.exchange import (
     NOTHING,
     RANK_BITS,
-    Sends,
-    Window,
-    by_rank,
-    sends_of,
-    unit_of,
-    written_by_rank,
 )
 from litefuse.compiler.merging.places import joined_constants, outer_places, shared_arrays
-from litefuse.compiler.merging.steps import Step
+from litefuse.compiler.merging.steps import NewState, Step, with_new_states
+from litefuse.compiler.merging.timetable import Stage, Timetable, quickest_deal
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Capabilities, Expr, Kernel, Operand, Space, Type, ir
 from litefuse.lang.cluster_ir import Element
 from litefuse.lang.clusters import Barriers, Cluster, uniform
-from litefuse.lang.footprints import footprint_of
 from litefuse.lang.ir import WARP
 from litefuse.lang.packed_bytes import load_word
-from litefuse.lang.stages import Guest, Place, finish, has_barrier, instructions_of
+from litefuse.lang.stages import Guest, Place, finish, has_barrier
 from litefuse.lang.tracer import Shared
-
-MOST_SENDS = 16
-"""Of one thread, for one result."""
-
-
-def _quickest_deal(kernel: Kernel, instructions: int, ranks: int) -> tuple[float, Deal]:
-    weights = sum(x.nbytes for x in kernel.parameters if x.space is Space.CONSTANT)
-    deals = (Deal(kernel.groups, kernel.threads, n) for n in (1, ranks))
-    return min((deal.cycles(instructions, weights), deal) for deal in deals)
-
-
-@dataclass(eq=False, repr=False)
-class _Stage:
-    step: Step
-    deal: Deal
-    cycles: float
-    after: list[_Stage]
-    """Those whose results it reads."""
-    sends: dict[Memory, Sends] = field(default_factory=dict)
-    meets: bool = False
-    """Whether its warps send what others of them have written."""
-    first_warp: int = 0
-    start: float = 0.0
 
 
 class _Barrier(NamedTuple):
@@ -79,9 +47,21 @@ class _Barrier(NamedTuple):
         self.array.wait(self.number, 0)
 
 
-def _barriers(k: Builder, stages: Iterable[_Stage]) -> dict[_Stage, _Barrier]:
+class _ClusterBarrier(NamedTuple):
+    """It tells nothing of the groups' writes, which would take a fence."""
+
+    cluster: Cluster
+
+    def arrive(self) -> None:
+        self.cluster.arrive(releases=False)
+
+    def wait(self) -> None:
+        self.cluster.wait()
+
+
+def _barriers(k: Builder, stages: Iterable[Stage]) -> dict[Stage, _Barrier]:
     """One for each stage's warps. Those of one array are the quickest to initialise."""
-    by_warps = defaultdict[int, list[_Stage]](list)
+    by_warps = defaultdict[int, list[Stage]](list)
     for stage in stages:
         by_warps[stage.deal.warps].append(stage)
     arrays = {warps: Barriers(k, len(own), warps) for warps, own in by_warps.items()}
@@ -91,28 +71,17 @@ def _barriers(k: Builder, stages: Iterable[_Stage]) -> dict[_Stage, _Barrier]:
 class ClusterStages:
     """The constructor plans them. `trace` is for a plan whose `shared_bytes` fit."""
 
+    updates_states = True
+    """Whether a launch may write the states that it has read."""
+
     def __init__(self, run: Sequence[Step], kept: Container[Memory], capabilities: Capabilities) -> None:
-        self._run, self._kept, self._capabilities = run, kept, capabilities
-        instructions = functools.cache(lambda kernel: instructions_of(kernel.body)[1])
-
-        def deals(ranks: int) -> list[tuple[float, Deal]]:
-            return [_quickest_deal(x.launch.kernel, instructions(x.launch.kernel), ranks) for x in run]
-
-        largest = largest_cluster(capabilities)
-        alone, together = (sum(cycles for cycles, _ in deals(n)) for n in (1, largest))
-        self._ranks = largest if together + START < alone else 1
-        self._writers = writers = defaultdict[Memory, list[_Stage]](list)
-        self._stages = []
-        for step, (cycles, deal) in zip(run, deals(self._ranks), strict=True):
-            after = dict.fromkeys(each for x in step.tensors(Space.INPUT) for each in writers.get(x, ()))
-            self._stages.append(_Stage(step, deal, cycles, list(after)))
-            for memory in step.tensors(Space.OUTPUT):
-                writers[memory].append(self._stages[-1])
-        inner = dict.fromkeys(x for step in run for x in step.tensors(Space.INPUT) if x in writers)
-        self._windows = {x: Window(0, 0, x.size) for x in inner}
-        if self._ranks > 1:
-            self._plan_exchanges()
-        self._place_on_warps()
+        self._run, self._kept, self._capabilities = list(map(with_new_states, run)), kept, capabilities
+        timetable = Timetable(self._run, capabilities)
+        self._ranks, self._stages, self._windows = timetable.ranks, timetable.stages, timetable.windows
+        self.worthwhile = min(
+            (x.step.number - run[0].number for x in self._stages if x.is_slow), default=len(run)
+        )
+        """How many of the first steps should be stages."""
 
     @staticmethod
     def cycles(kernel: Kernel, instructions: int, capabilities: Capabilities) -> float | None:
@@ -120,7 +89,7 @@ class ClusterStages:
         waits = any(isinstance(statement, ir.GridDependencyWait) for statement in kernel.body)
         if not (waits and fits(kernel.threads, has_barrier(kernel))):
             return None
-        return _quickest_deal(kernel, instructions, largest_cluster(capabilities))[0]
+        return 2 * quickest_deal(kernel, instructions, 1)[0]  # it is not what `dealing` would have chosen
 
     @property
     def shared_bytes(self) -> int:
@@ -129,42 +98,6 @@ class ClusterStages:
         arrays = [(x.deal.slots, array) for x in self._stages for array in x.step.launch.kernel.shared]
         own = sum((slots * (array.size + 16) + 16) * array.dtype.itemsize + 128 for slots, array in arrays)
         return tensors + own + 256 * len(self._stages) + 1024
-
-    def _plan_exchanges(self) -> None:
-        """From the last stage back, so that all readers of a result are dealt before its writers are."""
-        ranks, footprint = self._ranks, functools.cache(footprint_of)
-        reads, writes = ({x: np.zeros((ranks, x.size), bool) for x in self._windows} for _ in range(2))
-        for stage in reversed(self._stages):
-            _, launch, memories = stage.step
-            own, names = footprint(launch.kernel, launch.uniforms), launch.kernel.parameters
-            inner = {buffer: x for buffer, x in zip(names, memories, strict=True) if x in reads}
-            results = {inner[buffer]: writers for buffer, writers in own.writers.items() if buffer in inner}
-            if stage.deal.ranks > 1 and not _plan_sends(stage, results, reads):
-                stage.deal, stage.sends, stage.meets = stage.deal._replace(ranks=1), {}, False
-            for x, writers in results.items():
-                writes[x] |= True if writers is None else written_by_rank(writers, stage.deal, ranks)
-            for buffer in inner.keys() & own.reads.keys():
-                reads[inner[buffer]] |= by_rank(own.reads[buffer], stage.deal, ranks)
-        self._windows = {x: Window.around(reads[x] | writes[x]) for x in self._windows}
-
-    def _place_on_warps(self) -> None:
-        """In the order in which they can start, each gets the warps that have been free for longest."""
-        for stage in self._stages:
-            stage.start = max((x.start + x.cycles for x in stage.after), default=0)
-        left = dict.fromkeys(self._stages, 0.0)  # the cycles from its start to the end
-        for stage in reversed(self._stages):
-            left[stage] += stage.cycles
-            left |= {x: max(left[x], left[stage]) for x in stage.after}
-        # One that nothing urgent waits for goes later, but still before its readers.
-        longest = max(left.values())
-        self._stages.sort(key=lambda x: x.start + (longest - left[x]) / 8)
-        free, ends = [0.0] * WARPS, dict[_Stage, float]()
-        for stage in self._stages:
-            warps = stage.deal.warps
-            firsts = range(0, WARPS - warps + 1, stage.deal.threads // WARP)
-            stage.first_warp = first = min(firsts, key=lambda x: max(free[x : x + warps]))
-            ends[stage] = max([*free[first : first + warps], *(ends[x] for x in stage.after)]) + stage.cycles
-            free[first : first + warps] = [ends[stage]] * warps
 
     def trace(self) -> tuple[Kernel, list[Memory]]:
         self._k = k = Builder(self._capabilities)
@@ -182,20 +115,35 @@ class ClusterStages:
         awaited = dict.fromkeys(x for stage in self._stages for x in stage.after)
         self._done, self._written = _barriers(k, awaited), _barriers(k, (x for x in awaited if x.meets))
         if self._ranks > 1:
-            self._cluster.arrive(releases=False)
-        k.barrier()
-        if self._ranks > 1:
-            self._cluster.wait()
-        for stage in self._stages:
-            with k.when(
-                (self._warp >= stage.first_warp) & (self._warp < stage.first_warp + stage.deal.warps)
-            ):
-                self._trace_stage(stage)
+            everyone: _Barrier | _ClusterBarrier = _ClusterBarrier(self._cluster)
+            everyone.arrive()
+            k.barrier()
+            everyone.wait()
+        else:  # the cluster's barrier would take 800 cycles
+            everyone = _Barrier(Barriers(k, 1, WARPS), 0)
+            k.barrier()
+        self._trace_stages(everyone)
         kernel = finish(k)
         kernel.is_alone = True
-        return kernel, [x for x in k.parameters if isinstance(x, Memory)]
+        memories = (x for x in k.parameters if isinstance(x, Memory))
+        return kernel, [x.old if isinstance(x, NewState) else x for x in memories]
 
-    def _trace_stage(self, stage: _Stage) -> None:
+    def _trace_stages(self, has_read: _Barrier | _ClusterBarrier) -> None:
+        """No warp writes a state before all of the cluster's have passed the stages that read one."""
+        k, stages = self._k, self._stages
+        written = {x.old for stage in stages for x in stage.step.memories if isinstance(x, NewState)}
+        readers = [x for x in stages if not written.isdisjoint(x.step.memories)]
+        first_writer = next((x for x in stages if x.writes_state and readers), None)
+        for stage in stages:
+            if stage is first_writer:
+                has_read.wait()
+            warp = self._warp - stage.first_warp
+            with k.when((warp >= 0) & (warp < stage.deal.warps)):
+                self._trace_stage(stage)
+            if first_writer and stage is readers[-1]:
+                has_read.arrive()
+
+    def _trace_stage(self, stage: Stage) -> None:
         k, deal, (_, launch, memories) = self._k, stage.deal, stage.step
         thread = k.min(k.max(k.thread - stage.first_warp * WARP, 0), deal.warps * WARP - 1)
         entries = self._entries(stage, thread)
@@ -203,7 +151,7 @@ class ClusterStages:
         places, is_outer = {}, False
         for buffer, x in zip(launch.kernel.parameters, memories, strict=True):
             outer = self._outer.get(x, []) if buffer.space is Space.OUTPUT or x not in self._places else []
-            where = k.pool.true if deal.ranks > 1 else k.group < 1
+            where = k.pool.true if deal.ranks > 1 or stage.ranks == 1 else k.group < 1
             places[buffer] = [*self._places.get(x, ()), *(place._replace(where=where) for place in outer)]
             is_outer |= bool(outer) and not buffer.is_settled
         guest = Guest(k, launch.kernel, launch.uniforms, places)
@@ -211,7 +159,7 @@ class ClusterStages:
         for turn in k.range(deal.turns):
             own = turn * deal.slots + slot
             group = own + (k.group * deal.share if deal.ranks > 1 else 0)
-            with k.when((own < deal.share) & (group < deal.groups)):
+            with k.when((own < deal.share) & (group < deal.groups) & (k.group < stage.ranks)):
                 clamped = k.min(group, deal.groups - 1)
                 k.evaluate([clamped])
                 before, after = guest.on_own_warps(clamped, slot, deal.slots, deal.turns == 1)
@@ -230,7 +178,7 @@ class ClusterStages:
         if stage in self._done:
             self._done[stage].arrive(entries[0] if entries else 0)
 
-    def _entries(self, stage: _Stage, thread: Expr) -> list[Expr]:
+    def _entries(self, stage: Stage, thread: Expr) -> list[Expr]:
         """The bytes that a thread's warp tells the stage's mbarrier to expect, and then its sends."""
         if not stage.sends:
             return []
@@ -239,7 +187,7 @@ class ClusterStages:
         places = (k.ravel((k.group, k.value(row), thread), table.shape) for row in range(table.shape[1]))
         return [k.cast(k.load(buffer, start + at), Type.INDEX) for at in places]
 
-    def _send(self, stage: _Stage, entries: list[Expr]) -> None:
+    def _send(self, stage: Stage, entries: list[Expr]) -> None:
         k, sends, rows = self._k, [], iter(entries)
         for memory, (unit, table, _) in stage.sends.items():
             buffer, start, _ = self._places[memory][0]
@@ -254,26 +202,7 @@ class ClusterStages:
                 self._cluster.store(Shared(k, buffer), there, rank, words, self._done[stage].element)
 
 
-def _plan_sends(stage: _Stage, results: dict[Memory, Array | None], reads: dict[Memory, Array]) -> bool:
-    """Whether the stage's groups can pass their results on."""
-    deal = stage.deal
-    for memory, writers in results.items():
-        if writers is None:
-            return False
-        if not (reads[memory] & (writers >= 0) & ~written_by_rank(writers, deal, deal.ranks)).any():
-            continue
-        by_warp = unit_of(writers, memory.dtype.itemsize, 1)
-        unit = by_warp or unit_of(writers, memory.dtype.itemsize, deal.share * deal.threads // WARP)
-        if unit is None:
-            return False
-        sends = sends_of(writers, reads[memory], deal, unit)
-        if sends.table.shape[1] > MOST_SENDS:
-            return False
-        stage.sends[memory], stage.meets = sends, stage.meets or not by_warp
-    return True
-
-
-def _tables_of(stage: _Stage) -> Memory:
+def _tables_of(stage: Stage) -> Memory:
     """Those of all its results, after a row of the bytes that each rank's first warp expects."""
     expected = np.zeros((stage.deal.ranks, 1, stage.deal.warps * WARP), np.int32)
     for memory, sends in stage.sends.items():

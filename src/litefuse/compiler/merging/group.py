@@ -16,6 +16,8 @@ THREADS = 512
 class GroupStages:
     """`trace` is for a run whose `shared_bytes` fit."""
 
+    updates_states = False
+
     def __init__(self, run: Sequence[Step], kept: Container[Memory], capabilities: Capabilities) -> None:
         self._run, self._kept, self._capabilities = run, kept, capabilities
         self._constants, read, written = (
@@ -23,6 +25,7 @@ class GroupStages:
             for space in (Space.CONSTANT, Space.INPUT, Space.OUTPUT)
         )
         self._inner = [x for x in written if x in read]
+        self.worthwhile = len(run)
 
     @staticmethod
     def cycles(kernel: Kernel, instructions: int, capabilities: Capabilities) -> float | None:
@@ -43,7 +46,9 @@ class GroupStages:
         held = [*self._inner, *(self._constants if self._capabilities.async_copy else ())]
         types = {x.dtype for x in (*held, *self._constants)}
         return (
-            sum(x + 1024 for x in own) + 1024 * len(types) + sum(self._bytes(x.size, x.dtype) for x in held)
+            sum(x + 1024 for x in own)
+            + 1024 * max(1, len(types))
+            + sum(self._bytes(x.size, x.dtype) for x in held)
         )
 
     def _bytes(self, size: int, dtype: DType) -> int:

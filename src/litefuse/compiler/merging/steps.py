@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from litefuse.kernels.views import Memory
+from litefuse.kernels.views import Memory, StateMemory
 from litefuse.lang import Kernel, Space
 from litefuse.runtime.plan import Launch
 
@@ -16,6 +16,20 @@ class Step(NamedTuple):
     def tensors(self, space: Space) -> list[Memory]:
         pairs = zip(self.memories, self.launch.kernel.parameters, strict=True)
         return [memory for memory, buffer in pairs if buffer.space is space]
+
+
+class NewState(Memory):
+    """What a launch writes into a state, as a tensor apart from what it has read there."""
+
+    def __init__(self, old: StateMemory) -> None:
+        super().__init__(old.shape, old.dtype)
+        self.old = old
+
+
+def with_new_states(step: Step) -> Step:
+    written = step.tensors(Space.OUTPUT)
+    memories = [NewState(x) if isinstance(x, StateMemory) and x in written else x for x in step.memories]
+    return step._replace(memories=memories)
 
 
 def described(kind: str, steps: Sequence[Step], kernel: Kernel, memories: Sequence[Memory]) -> Launch:

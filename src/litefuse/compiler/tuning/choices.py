@@ -37,7 +37,8 @@ from litefuse.kernels.gemm.mma_halves import DirectHalvesMma
 from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
 from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
-from litefuse.kernels.lstm import GroupLstm, StepLstm
+from litefuse.kernels.lstm import GroupLstm
+from litefuse.kernels.lstm_teams import SequenceLstm, StepLstm
 from litefuse.kernels.packed.fma_matvec import FmaMatvec
 from litefuse.kernels.packed.matmul import PackedMma, PackedWarpgroupMma
 from litefuse.kernels.packed.matvec import Matvec
@@ -92,6 +93,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     ResidentMma: "resident_mma",
     ResidentNorm: "resident_norm",
     RotatedCrop: "rotated_crop",
+    SequenceLstm: "sequence_lstm",
     SplitAttention: "split_attention",
     SplitMmaAttention: "split_mma_attention",
     StagedDot: "staged_dot",

@@ -4,13 +4,14 @@ Each warp has a clock, and knows how far the others' had come when it last heard
 it counts phases, and stands for the copies that it waits for.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.lang.ir import WARP, Buffer
-from litefuse.lang.simulator.memory import SEVERAL, Fault
+from litefuse.lang.simulator.memory import SEVERAL, Fault, KernelArgument
 
 UNDER_WAY = np.iinfo(np.int32).max
 """The time of a read that hasn't been awaited."""
@@ -124,6 +125,31 @@ class ThreadsView:
 
     def write(self, at: Array, threads: Array, values: Array | None) -> None:
         self._array.write(at, self._first_warp + threads[:, 0] // WARP, values, threads % WARP)
+
+
+class Updates:
+    """The states that a kernel is given twice, to read and then to write.
+
+    Every write must be known to follow every read, or else a phase of the cluster's barrier must part them.
+    """
+
+    def __init__(self, tensors: Mapping[Buffer, KernelArgument], clocks: Clocks) -> None:
+        starts = Counter(x.data.ctypes.data for x in tensors.values() if x.data.size)
+        self.buffers = {buffer for buffer, x in tensors.items() if starts[x.data.ctypes.data] > 1}
+        self._known, size = clocks.known, clocks.known.shape[1]
+        self._read, self._heard = np.zeros(size, np.int32), np.full(size, UNDER_WAY)
+        self._read_phase, self._write_phase = -1, UNDER_WAY
+
+    def read(self, warps: Array, arrivals: int) -> None:
+        self._read[warps], self._read_phase = self._known[warps, warps], max(self._read_phase, arrivals)
+
+    def write(self, warps: Array, waits: int) -> None:
+        self._heard = np.minimum(self._heard, self._known[warps].min(0))
+        self._write_phase = min(self._write_phase, waits)
+
+    def require_order(self) -> None:
+        if self._read_phase >= self._write_phase and (self._read > self._heard).any():
+            raise Fault("race: a state is written while another warp may still read it")
 
 
 class PhasedBarrier:

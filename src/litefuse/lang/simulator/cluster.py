@@ -12,7 +12,7 @@ from litefuse.lang.cluster_ir import Element
 from litefuse.lang.expr import Expr
 from litefuse.lang.ir import WARP, Buffer
 from litefuse.lang.simulator.boxes import box_elements, box_in_shared
-from litefuse.lang.simulator.clocks import Clocks, OrderedArray, PhasedBarrier, ThreadsView
+from litefuse.lang.simulator.clocks import Clocks, OrderedArray, PhasedBarrier, ThreadsView, Updates
 from litefuse.lang.simulator.machine import Machine
 from litefuse.lang.simulator.memory import Fault, KernelArgument, addresses
 from litefuse.lang.simulator.values import DTYPES
@@ -41,6 +41,7 @@ class Cluster:
         self.made: dict[tuple[int, Buffer], tuple[int, int]] = {}
         """The warp that initialised each array of mbarriers, and its time."""
         self.named: dict[tuple[int, int], PhasedBarrier] = {}
+        self.updates = Updates(tensors, self.clocks)
         roles = [x for x in statements if isinstance(x, cluster_ir.Role)]
         is_divided = roles or any(isinstance(x, cluster_ir.NamedBarrier) and not x.waits for x in statements)
         cuts = {0, warps, *(n for x in roles for n in (x.first, x.first + x.count))}
@@ -60,6 +61,7 @@ class Cluster:
         if any(team.has_stores_under_way for team in teams):
             raise Fault("a group ends while a tensor store still reads its shared memory")
         self.clocks.require_no_late_visits()
+        self.updates.require_order()
 
 
 class _Warps(Machine):
@@ -78,7 +80,7 @@ class _Warps(Machine):
             buffer: ThreadsView(array, first_warp, lambda: self._warp[self._active])  # type: ignore[misc]
             for buffer, array in self._arrays.items()
         }
-        self._cluster_phase = 0
+        self._cluster_phase = self._cluster_arrivals = 0
         self._stores: dict[int, list[list[tuple[OrderedArray, Array]]]] = {}
         """Each warp's batches."""
 
@@ -118,6 +120,15 @@ class _Warps(Machine):
             yield from self.steps(body)
         self._active = outer
 
+    def _locate(self, buffer: Buffer, index: Expr, width: int, mask: Array) -> tuple[Array, Array]:
+        if buffer in self._cluster.updates.buffers and mask.any():
+            updates, warps = self._cluster.updates, np.unique(self._warp[mask])
+            if buffer.space is ir.Space.OUTPUT:
+                updates.write(warps, self._cluster_phase)
+            else:
+                updates.read(warps, self._cluster_arrivals)
+        return super()._locate(buffer, index, width, mask)
+
     def _present(self) -> Array:
         """The warps that run at the moment."""
         warps: Array = self._warp[::WARP][self._together(WARP, "statement for whole warps")]
@@ -147,6 +158,7 @@ class _Warps(Machine):
                 for own in np.unique(numbers).tolist():
                     yield from self._meet(own, present[numbers == own], warps, waits)
             case cluster_ir.ClusterArrive(releases):
+                self._cluster_arrivals += 1
                 news = clocks.release(self._present())
                 cluster.barrier.count(len(self._present()), news=news if releases else None)
             case cluster_ir.ClusterWait():
