@@ -38,7 +38,7 @@ def planned(is_open, unfuses):
 
 @pytest.mark.parametrize("is_wrong", [False, True])
 def test_a_guess_changes_only_when_a_kernel_is_traced(monkeypatch, is_wrong):
-    monkeypatch.setattr(foresight, "MICROSECONDS_A_PART", math.inf)
+    monkeypatch.setattr(foresight, "FP16_PART", math.inf)
     sources, early, traced = planned(lambda _: False, is_wrong)
     same, guesses, more = planned(lambda _: True, is_wrong)
     assert not early and same == sources

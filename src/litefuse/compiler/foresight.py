@@ -12,8 +12,8 @@ from litefuse.errors import UnsupportedError
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task
 from litefuse.kernels.ranking import likeliest
 
-MICROSECONDS_A_PART = 1.7
-"""Separate kernels are seldom faster than this."""
+FP16_PART, FP32_PART = 1.7, 2.3
+"""In microseconds. A fused kernel that takes no more for each of its parts seldom loses to them."""
 LEAST_CODE = 150
 """A smaller kernel is compiled before the others anyway."""
 
@@ -23,7 +23,7 @@ def trace_likely(tasks: Iterable[Task], equal: EqualTasks, is_open: Callable[[Ta
     guesses: list[tuple[float, Task, Candidate]] = []
     for task in equal.distinct(x for x in tasks if isinstance(x.op, FusionPattern)):
         for best in likeliest((x for x in families_of(task) if x is not Unfused), task, 1):
-            is_likely = best.is_default(task) and best.estimate(task) <= MICROSECONDS_A_PART * _parts(task)
+            is_likely = best.is_default(task) and best.estimate(task) <= _apart(task)
             if is_likely and (size := best.code_size(task)) >= LEAST_CODE and is_open(task):
                 guesses.append((size, task, best))
     for _, task, best in sorted(guesses, key=lambda guess: -guess[0]):
@@ -31,5 +31,7 @@ def trace_likely(tasks: Iterable[Task], equal: EqualTasks, is_open: Callable[[Ta
             equal.calls(task, best)
 
 
-def _parts(task: Task) -> int:
-    return sum(map(_parts, task.op.parts)) if isinstance(task.op, FusionPattern) else 1
+def _apart(task: Task) -> float:
+    if isinstance(task.op, FusionPattern):
+        return sum(map(_apart, task.op.parts))
+    return FP16_PART if task.fp16 else FP32_PART
