@@ -71,16 +71,11 @@ def one_needs_the_other(g):
     return conv(x, 8, activation="RELU") * conv(x, 8)
 
 
-def large_results(g):
-    x = g.input((1, 256, 256, 8))
-    return conv(x, 16), conv(x, 16)
-
-
 def large_dense_layers(g):
     x = g.input((1, 512))
     return dense(x, 512), dense(x, 512)
 
 
-@pytest.mark.parametrize("build", [strides_differ, one_needs_the_other, large_results, large_dense_layers])
+@pytest.mark.parametrize("build", [strides_differ, one_needs_the_other, large_dense_layers])
 def test_these_stay_apart(build):
     assert convolutions_in(plan_of(build_model(build), HOPPER)) == [1, 1]

@@ -72,13 +72,12 @@ def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[Fus
     _refuse(faults)
     share_tables([fused_op.task for fused_op in fused_ops])
     fused_ops = join_writes(list(map(with_attention_parts, fused_ops)))
-    _mark_company(fused_ops, capabilities)
     lasting = {tensors[value] for value in _lasting(graph)}
     fused_ops = join_patterns(fused_ops, lasting, (x for x in FAMILIES if x is not MeanAndDense), JOINERS)
     # Blocks have the first call on a convolution, but a classifier's tail may end in several heads.
-    if len(joined := join_siblings(fused_ops)) < len(fused_ops):
-        _mark_company(joined, capabilities)
-    return join_patterns(joined, lasting, [MeanAndDense], JOINERS), tensors
+    fused_ops = join_siblings(fused_ops)
+    _mark_company(fused_ops, capabilities)
+    return join_patterns(fused_ops, lasting, [MeanAndDense], JOINERS), tensors
 
 
 @collector_paused()
@@ -152,7 +151,7 @@ def build_plan(
 def _mark_company(fused_ops: list[FusedOp], capabilities: Capabilities) -> None:
     if not (capabilities.branches and capabilities.clusters):
         return
-    tasks = [fused_op.task for fused_op in fused_ops]
+    tasks = [x.task for x in with_parts(fused_ops) if not x.parts]
     order, reach = Order(list(map(read_by, tasks)), list(map(written_by, tasks))), -1
     for number, (task, last) in enumerate(zip(tasks, order.overlaps_until, strict=True)):
         overlaps, reach = last > number or reach >= number, max(reach, last)

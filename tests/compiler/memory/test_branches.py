@@ -42,7 +42,7 @@ def test_a_graph_gets_each_kernel_after_all_that_it_needs(seed):
     assert len(ancestors) == 40
 
 
-def test_the_longest_branch_comes_first_and_leads_a_join():
+def test_the_longest_branch_comes_first():
     after = {0: [], 1: [0], 2: [0], 3: [2], 4: [1, 3], 5: [1, 3], 6: [5]}
-    expected = [(0, []), (2, [0]), (3, [2]), (1, [0]), (5, [1, 3]), (4, (5,)), (6, [5])]
+    expected = [(0, []), (2, [0]), (3, [2]), (1, [0]), (5, [1, 3]), (6, [5]), (4, [1, 3])]
     assert list(longest_first(after)) == expected

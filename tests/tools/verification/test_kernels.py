@@ -75,7 +75,7 @@ def test_a_plan_from_the_cache(verify, verify_spoilt, monkeypatch):
     x = g.input((1, 4, 4, 4))
     y = x
     for _ in range(3):
-        y = concat([conv(y, 4, 3).op("TANH"), conv(y, 4, 3).op("ABS")])
+        y = concat([conv(y, 4, 3).op("TANH"), conv(y, 4, 2).op("ABS")])
     model = g.finish(y, x)  # the compiler adds a copy for an output that is an input
     assert_right(verify(model, simulator()))
     monkeypatch.delattr(plans, "build_template")

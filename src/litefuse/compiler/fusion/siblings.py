@@ -4,19 +4,19 @@ Their weights stand side by side, and the epilogue cuts the columns apart again.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from litefuse._support.numeric import Array, Shape, round_up
-from litefuse.compiler.fusion.fused_ops import FusedOp
+from litefuse.compiler.fusion.fused_ops import FusedOp, with_parts
 from litefuse.compiler.fusion.patterns import has_room
+from litefuse.compiler.registry import Unfused, candidates
 from litefuse.ir.ops.linear import Conv
 from litefuse.ir.ops.movement import Slice
-from litefuse.ir.sizes import hint
 from litefuse.ir.sizes.size import key_of
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.epilogue import Epilogue, EpilogueOp
@@ -25,14 +25,14 @@ from litefuse.kernels.gemm.packing import COLUMNS
 from litefuse.kernels.views import Literal, Memory, View
 
 MOST_SIBLINGS = 4
-MOST_RESULTS = 10_000
-"""For each compute unit. Beyond, a launch counts for less than a kernel that suits each layer."""
 MOST_WEIGHTS, MOST_DENSE_WEIGHTS = 1 << 22, 1 << 18
-"""A plan for a larger batch holds them again, and a language model's prefill can't afford that."""
+"""Beyond, a launch hardly counts. The batch has no say, so that a model's plans share their weights."""
 
 
 def join_siblings(fused_ops: list[FusedOp]) -> list[FusedOp]:
     """They run where the first of them did."""
+    firsts = Counter(_key_of(next(with_parts([x])).task) for x in fused_ops)
+    fused_ops = [part for x in fused_ops for part in _opened(x, firsts)]
     families: dict[Hashable, list[int]] = defaultdict(list)
     for position, fused_op in enumerate(fused_ops):
         if (key := _key_of(fused_op.task)) is not None:
@@ -49,6 +49,15 @@ def join_siblings(fused_ops: list[FusedOp]) -> list[FusedOp]:
             for position in positions[1:]:
                 del remaining[position]
     return list(remaining.values())
+
+
+def _opened(fused_op: FusedOp, firsts: Mapping[Hashable, int]) -> Iterator[FusedOp]:
+    """Its parts, if it starts with a sibling and would run as separate kernels anyway."""
+    key = _key_of(next(with_parts([fused_op])).task) if fused_op.parts else None
+    if key is not None and firsts[key] > 1 and isinstance(candidates(fused_op.task).accepted[0], Unfused):
+        yield from (each for part in fused_op.parts for each in _opened(part, firsts))
+    else:
+        yield fused_op
 
 
 def _key_of(task: Task) -> Hashable | None:
@@ -75,9 +84,7 @@ def _values(view: View) -> Array:
 
 def _are_small(tasks: Sequence[Task]) -> bool:
     most = MOST_DENSE_WEIGHTS if tasks[0].op.name == "fully_connected" else MOST_WEIGHTS
-    results = sum(hint(math.prod(task.shape)) for task in tasks)
-    weights = sum(math.prod(task.inputs[1].shape) for task in tasks)
-    return results <= MOST_RESULTS * tasks[0].capabilities.compute_units and weights <= most
+    return sum(math.prod(task.inputs[1].shape) for task in tasks) <= most
 
 
 def _merged(tasks: Sequence[Task]) -> Task:

@@ -5,7 +5,7 @@ Branches would run them side by side too, but a graph with any takes the host lo
 
 from collections.abc import Container, Sequence
 
-from litefuse.compiler.memory.layout import UnplacedLaunch
+from litefuse.compiler.memory.layout import UnplacedLaunch, order_of
 from litefuse.compiler.merging.steps import Step, described
 from litefuse.ir.sizes import is_fixed
 from litefuse.kernels.views import Memory, StateMemory
@@ -32,12 +32,13 @@ def with_heads_joined(
         is_last = all(x in outputs and x not in read for x in step.tensors(Space.OUTPUT))
         if is_last and len(heads) < MOST_HEADS and _fit([step, *heads], capabilities):
             heads.insert(0, step)
-    if len(heads) < 2:
-        return list(steps)
     remaining = dict(enumerate(steps))
-    remaining[heads[-1].number] = _launch_of(heads, capabilities)
     for head in heads[:-1]:
         del remaining[head.number]
+    # Where there are branches anyway, an early head needn't wait for the end.
+    if len(heads) < 2 or order_of(list(remaining.values())):
+        return list(steps)
+    remaining[heads[-1].number] = _launch_of(heads, capabilities)
     return list(remaining.values())
 
 

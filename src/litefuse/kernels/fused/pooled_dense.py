@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from litefuse._support.numeric import ceil_div, even_share, round_up
+from litefuse._support.numeric import ceil_div, round_up
 from litefuse.ir.ops.rows import Reduce
 from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import FusionPattern, Task, insist
@@ -21,15 +21,14 @@ from litefuse.kernels.fused.parts import is_pointwise, is_result, parts_of
 from litefuse.kernels.gemm.operands import FP16
 from litefuse.kernels.gemm.packing import COLUMNS
 from litefuse.kernels.gemm.problem import as_gemm
-from litefuse.kernels.search_space import SearchSpace, combinations, log2, maximum
+from litefuse.kernels.search_space import SearchSpace, combinations, even_share, maximum, minimum
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import KernelMath
 from litefuse.lang import Builder, Expr, Shared
 from litefuse.lang.clusters import Barriers, Cluster
 from litefuse.lang.ir import WARP
 
-LANES = 4
-"""A thread's channels in the mean."""
+MOST_MEMBERS = 32
 SHARING = WARP // COLUMNS
 """Threads for two columns of the dense layer, which are `COLUMNS` apart as in a tensor core's product."""
 IN_FLIGHT, MOST_LOADS, MOST_WEIGHT_REGISTERS = 13, 39, 128
@@ -58,8 +57,7 @@ class PooledDense(SearchSpace):
     """The groups of a cluster."""
     columns: int
     """Of a cluster."""
-    team: int
-    """Threads that share a channel's pixels."""
+    threads: int
     name = "pooled dense"
 
     @classmethod
@@ -70,17 +68,15 @@ class PooledDense(SearchSpace):
         insist(gemm.weights is not None and not gemm.as_bytes, "it takes constant floats")
         insist(is_fixed(pixels, channels, gemm.n), "it assumes a fixed image")
         sizes = [n for n in (1, 2, 4, 8, 16) if n <= capabilities.clusters]
-        each = cls(*combinations(sizes, (16, 32, 64, 128), (4, 8, 16, 32, 64, 128)))
-        depth, threads = each._depth(task), each._threads(task)
+        each = cls(*combinations(sizes, (16, 32, 64, 128), (128, 256)))
+        depth = each._depth(task)
         registers = 2 * depth // SHARING // (2 if _is_on_tensor_cores(dense) else 1)
         return each.only(
             (2 * depth * (each.slices - 1) < 3 * channels)
             & (each.columns < 2 * max(gemm.n, 16))
-            & (each.team <= max(4, pixels))
+            & (SHARING * each.columns <= 2 * each.threads)
             & (each._loads(task) <= MOST_LOADS)
             & (registers <= MOST_WEIGHT_REGISTERS)
-            & (threads <= 512)
-            & (threads * (registers + 80) <= 65536)
             & (hint(images) * each._groups(task) <= capabilities.compute_units)
         )
 
@@ -90,17 +86,11 @@ class PooledDense(SearchSpace):
         turn = SHARING * _run(dense)
         return ceil_div(image_shape(mean)[2], self.slices * turn) * turn
 
-    @property
-    def _across(self) -> int:
-        """Threads that read a pixel side by side."""
-        return maximum(4, WARP // self.team)
-
-    def _averaging(self, task: Task) -> int:
-        return self._depth(task) // LANES * self.team
-
-    def _threads(self, task: Task) -> int:
-        whole = self._across * self.team
-        return ceil_div(maximum(self._averaging(task), SHARING * self.columns // 2), whole) * whole
+    def _members(self, task: Task) -> int:
+        """Threads that share a channel's pixels."""
+        mean, dense = parts_of(task)
+        most = self.threads * _run(dense) // self._depth(task)
+        return even_share(image_shape(mean)[1], maximum(1, minimum(most, MOST_MEMBERS)))
 
     def _groups(self, task: Task) -> int:
         """For one image."""
@@ -108,28 +98,25 @@ class PooledDense(SearchSpace):
 
     def _loads(self, task: Task) -> int:
         mean = parts_of(task)[0]
-        return ceil_div(image_shape(mean)[1], self.team) * max(1, mean.inputs[0].cost)
+        return ceil_div(image_shape(mean)[1], self._members(task)) * max(1, mean.inputs[0].cost)
 
     def microseconds(self, task: Task) -> float:
         (mean, _), capabilities = parts_of(task), task.capabilities
         (images, pixels, _), depth = image_shape(mean), self._depth(task)
         groups, size = hint(images) * self._groups(task), task.storage.itemsize
         per_unit, loads = ceil_div(groups, capabilities.compute_units), self._loads(task)
-        averaging = 0.25 * ceil_div(loads, IN_FLIGHT) + 0.01 * loads + 0.02 * log2(self.team)
+        averaging = 0.25 * ceil_div(loads, IN_FLIGHT) + 0.01 * loads + 0.003 * self._members(task)
         fetching = size * depth * (1e-5 * pixels * per_unit + 5e-8 * pixels * groups + 3e-6 * self.columns)
         multiplying = depth * (6e-4 + 5e-6 * self.columns * per_unit)
         crowding = 0.6 * (groups > 0.75 * capabilities.compute_units) * (self.slices > 2)
-        meeting = crowding + 0.05 * (self.team > 8) + 0.15 * (self.slices > 1) + 0.1 * (self.slices > 8)
+        meeting = crowding + 0.15 * (self.slices > 1) + 0.1 * (self.slices > 8)
         return capabilities.launch_microseconds + 0.5 + averaging + fetching + multiplying + meeting
-
-    def is_default(self, task: Task) -> bool:
-        return False
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, (mean, dense) = Builder(task.capabilities, spends_registers=True), parts_of(task)
         gemm, depth, run, zero = as_gemm(dense), self._depth(task), _run(dense), k.value(0)
         image, tile, rank = k.grid(
-            self._threads(task), image_shape(mean)[0], ceil_div(gemm.n, self.columns), self.slices
+            self.threads, image_shape(mean)[0], ceil_div(gemm.n, self.columns), self.slices
         )
         warp, line, share = k.unravel(k.thread, (0, COLUMNS, SHARING))
         first = k.min(warp, self.columns // (2 * COLUMNS) - 1) * 2 * COLUMNS + line
@@ -165,29 +152,32 @@ class PooledDense(SearchSpace):
 
     def _average(self, k: Builder, task: Task, image: Expr, first: Expr) -> Shared:
         """The group's channels, which start at `first`. Those beyond the last get zeros."""
-        (mean, dense), depth = parts_of(task), self._depth(task)
-        _, pixels, channels = shape = image_shape(mean)
-        band, member, across = k.unravel(k.thread, (0, self.team, self._across))
-        own = [(band * self._across + across) * LANES + lane for lane in range(LANES)]
-        steps = ceil_div(pixels, self.team)
+        (mean, dense), depth, members = parts_of(task), self._depth(task), self._members(task)
+        (_, pixels, channels), lanes = image_shape(mean), _run(dense)
+        member, vector = divmod(k.thread, depth // lanes)
+        own, steps = [vector * lanes + lane for lane in range(lanes)], ceil_div(pixels, members)
         at_once = even_share(steps, max(1, IN_FLIGHT // max(1, mean.inputs[0].cost)))
 
         def element(pixel: Expr, channel: Expr) -> Expr:
-            exists = (pixel < pixels) & (channel < depth) & (first + channel < channels)
-            return mean.inputs[0].at(k, shape, (image, pixel, first + channel), exists)
+            exists = (member < members) & (pixel < pixels) & (channel < channels)
+            return mean.inputs[0].at(k, image_shape(mean), (image, pixel, channel), exists)
 
         totals = [k.variable(0.0) for _ in own]
         for turn in k.range(ceil_div(steps, at_once)):
-            places = [(turn * at_once + i) * self.team + member for i in range(at_once)]
-            loaded = [[element(pixel, channel) for pixel in places] for channel in own]
+            places = [(turn * at_once + i) * members + member for i in range(at_once)]
+            loaded = [[element(pixel, first + channel) for pixel in places] for channel in own]
             k.start_loads(value for values in loaded for value in values)
             for total, values in zip(totals, loaded, strict=True):
                 total.add(pairwise(operator.add, values))
-        sums = combine_in_team(k, [total.get() for total in totals], operator.add, self.team, self._across)
+        sums = k.shared(np.float32, members * depth)
+        for channel, value in zip(own, [total.get() for total in totals], strict=True):
+            k.store(sums.buffer, member * depth + channel, value, member < members)
+        k.barrier()
         means = k.shared(np.float16 if _is_on_tensor_cores(dense) else np.float32, depth)
-        count = KernelMath(k).ratio(pixels, 1)
-        for channel, value in zip(own, sums, strict=True):
-            k.store(means.buffer, channel, value / count, (member < 1) & (channel < depth))
+        for channel in (start + k.thread for start in range(0, depth, self.threads)):
+            terms = [k.load(sums.buffer, n * depth + k.min(channel, depth - 1)) for n in range(members)]
+            value = pairwise(operator.add, terms) / KernelMath(k).ratio(pixels, 1)
+            k.store(means.buffer, channel, value, channel < depth)
         return means
 
 
