@@ -49,7 +49,7 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if _target_takes_case(item)]
     if config.getoption("brief"):
         items[:] = brief.sample(items)
-        dealing.MOST_RANKS = 3  # the simulator runs a cluster's groups one by one
+        dealing.MOST_RANKS = 2  # the simulator runs a cluster's groups one by one
 
 
 def pytest_collection_finish():

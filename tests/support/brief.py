@@ -19,6 +19,8 @@ ONE_IN = {
     "test_with_only_signed_bytes": 2,
     "test_no_function_works_more_than_in_proportion": 2,
     "test_operator_cases": 2,
+    "test_a_team_for_each_result": 4,
+    "test_integers_are_litert_s_to_the_bit": 4,
     "test_outliers_keep_their_digits_and_leave_the_others_theirs": 3,
     "test_tiny_values_keep_their_digits": 2,
     "test_weights_may_undo_the_scales_of_the_channels": 2,
