@@ -168,7 +168,8 @@ class _Sketch:
         apply, image = self.graph.apply, self.input(1, 9, 7, 4)
         if capabilities.ldmatrix and capabilities.async_copy:
             *blocks, filtered = (
-                apply(Depthwise(_WINDOW), self._dense(image, 16), self.weights(1, 3, 3, 16)) for _ in range(3)
+                apply(Depthwise(_WINDOW), self._dense(each, 16), self.weights(1, 3, 3, 16))
+                for each in [self.input(*image.shape) for _ in range(3)]  # or they would be siblings
             )
             for name, block in zip(("streamed", "chained"), blocks, strict=True):
                 self.outputs[f"{name} inverted residual"] = self._dense(block, 8)
