@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.case import Case
-from tests.support.forcing import FAMILIES, ForcedDevice
+from tests.support.chain_layers import LONE
+from tests.support.forcing import FAMILIES, ForcedDevice, case_named
 from tests.support.layers import conv, depthwise
 from tests.support.targets import TARGETS
 
@@ -17,11 +18,15 @@ SHAPE = 1, 7, 9, 10
 @pytest.fixture(
     params=[x for x in TARGETS if x.name in ("simulator_fp32", "cuda_fp32")], ids=lambda x: x.name
 )
-def answers(request):
-    """Gives the outputs of some of the chains' settings for a model, each with LiteRT's."""
-    target = request.param
-    if not target.device().capabilities.float_mma:
+def target(request):
+    if not request.param.device().capabilities.float_mma:
         pytest.skip("needs a GPU with such tensor cores")
+    return request.param
+
+
+@pytest.fixture
+def answers(target):
+    """Gives the outputs of some of the chains' settings for a model, each with LiteRT's."""
 
     def run(build):
         case = Case(build.__name__, build)
@@ -96,6 +101,14 @@ def test_infinities_and_nan_reach_only_their_windows(answers, stored):
         np.testing.assert_allclose(got, np.where(is_infinite, np.copysign(np.inf, want), want), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", LONE)
+def test_a_layer_alone(target, name):
+    for draw in range(6 if target.needs_gpu else 1):
+        device = ForcedDevice(target.device(), CHAINS, draw)
+        replace(target, find=lambda device=device: device).check(case_named(name))
+        assert device.forced
+
+
 def test_whole_numbers_stay_exact(answers):
     def counts(g):
         def whole(shape, most):
@@ -109,7 +122,7 @@ def test_whole_numbers_stay_exact(answers):
 
 
 @pytest.mark.parametrize(
-    "answers", [x for x in TARGETS if x.name == "cuda_fp32"], ids=["cuda_fp32"], indirect=True
+    "target", [x for x in TARGETS if x.name == "cuda_fp32"], ids=["cuda_fp32"], indirect=True
 )
 def test_a_deep_model_neither_shrinks_nor_grows(answers):
     """Tensor cores truncate their sums, which the simulator doesn't."""

@@ -69,5 +69,18 @@ def gated_skip_of_a_decoder(g):
     return depthwise(x, activation="RELU") + x, other
 
 
+@cases.each(
+    {
+        "deep": args(shape=(1, 5, 7, 404), channels=131),
+        "windows": args(shape=(2, 7, 5, 12), channels=19, kernel=3),
+    }
+)
+def lone_layer(g, shape, **layer):
+    """In fp16 it is no chain."""
+    x, other = stored(g, shape)
+    return conv(x, **layer).op("TANH"), other
+
+
+LONE = [case.name for case in cases if case.name.startswith("lone")]
 GATES = [case.name for case in cases if case.name.startswith("gated")]
-CHAINS = [case.name for case in cases]
+CHAINS = [case.name for case in cases if case.name not in LONE]

@@ -21,9 +21,9 @@ from litefuse.kernels.fused.chain.settings import (
     FAMILY,
     Setting,
     estimates_for,
+    fitted,
     microseconds,
     starts_late,
-    terms,
 )
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.sums import ToMemoryAndSums
@@ -73,10 +73,7 @@ class FusedChain(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterable[Candidate]:
         first, *others = layers_of(task)
-        shares_work = (
-            not task.fp16 and first.image.cost > 2
-        )  # the others compute an input for each few columns
-        insist(bool(others or gate_of(task)) or shares_work, "a layer alone has quicker kernels")
+        insist(bool(others or gate_of(task)) or first.may_be_alone, "a layer alone has quicker kernels")
         return [cls(*setting) for setting in estimates_for(task)]
 
     def tiling(self, task: Task) -> Tiling:
@@ -87,7 +84,10 @@ class FusedChain(Candidate):
         return microseconds(self.tiling(task), task.capabilities) if known is None else known
 
     def terms(self, task: Task) -> list[float]:
-        return terms(self.tiling(task), task.capabilities)
+        return fitted(self.tiling(task), task.capabilities)[1]
+
+    def fitted_as(self, task: Task) -> str:
+        return fitted(self.tiling(task), task.capabilities)[0]
 
     def code_size(self, task: Task) -> float:
         return self.tiling(task).cost.instructions

@@ -1,6 +1,7 @@
 """Sees tasks as a chain of plain convolutions, each of the result of the one before."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -15,7 +16,7 @@ from litefuse.ir.ops.linear import Conv, Depthwise
 from litefuse.ir.ops.movement import Pad
 from litefuse.ir.ops.pooling import MaxPool
 from litefuse.ir.ops.window import Window
-from litefuse.ir.sizes import is_fixed
+from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import FusionPattern, Refusal, Task, insist
 from litefuse.kernels.epilogue import Destination, Epilogue, EpilogueOp, plain_epilogue
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic, dense_arithmetic
@@ -25,6 +26,8 @@ from litefuse.kernels.gemm.operands import FP16, TF32
 from litefuse.kernels.views import Computed, Memory, Reshaped, View
 
 MOST_DENSE_WEIGHTS = 100_000
+DEEP_WEIGHTS, DEEP_PIXELS = range(50_000, 1_200_000), range(16, 400)
+"""Other kernels read such a layer's floats many times over, where a cluster shares out its depth."""
 MOST_READS = 4
 """For an element of the first layer's image."""
 BOUNDED = RELU6, RELU_0_TO_1, RELU_N1_TO_1, LOGISTIC, TANH
@@ -50,6 +53,20 @@ class Layer(NamedTuple):
         if self.task.fp16:
             return Arithmetic.FP16
         return Arithmetic.FMA if self.is_depthwise else dense_arithmetic(self.task, self.is_bounded)
+
+    @property
+    def is_deep(self) -> bool:
+        is_float = not self.task.fp16 and self.window.taps == 1
+        return (
+            is_float
+            and self.filters.size in DEEP_WEIGHTS
+            and hint(math.prod(self.task.shape[:3])) in DEEP_PIXELS
+        )
+
+    @property
+    def may_be_alone(self) -> bool:
+        """In fp32, other kernels split or compute an input anew for each tap, and for each few columns."""
+        return self.is_deep or (not self.task.fp16 and (self.window.taps > 1 or self.image.cost > 2))
 
     @property
     def image(self) -> View:
@@ -233,7 +250,7 @@ def linked(layers: Sequence[Layer], is_gated: bool) -> list[Layer]:
     is_light = (is_block and not has_windows) or sum(layer.filters.size for layer in layers) <= (
         MOST_DENSE_WEIGHTS // 2 if has_windows else MOST_DENSE_WEIGHTS
     )
-    insist(is_light, "large dense layers have quicker kernels")
+    insist(is_light or (len(layers) == 1 and layers[0].is_deep), "large dense layers have quicker kernels")
     for before, layer in pairwise(layers):
         result = sole_result(before.task)
         is_plain = layer.image is result and result.shape == before.task.shape

@@ -68,6 +68,8 @@ class Products(ABC):
         strips = height * width // share.places
 
         def place(row: int, line: Expr) -> tuple[Expr, Expr, Expr]:
+            if results.skips_pixels and self._lines == 16:
+                line = line // 8 * 8 + line % 4 * 2 + line // 4 % 2
             strip = (row * share.down + down) * self._lines + line
             y, x = divmod(k.min(strip, strips - 1), width // share.abreast)
             return y * share.run, x * share.abreast, strip < strips

@@ -28,6 +28,8 @@ class Results(ABC):
 
     most_joined = 1
     """How many fragments should give a thread neighbouring channels."""
+    skips_pixels = False
+    """Whether half a warp should write every other pixel, since four neighbours would share banks."""
 
     def __init__(self, k: Builder, task: Task, part: Part, corner: Corner) -> None:
         self._k, self.task, self.part, self.corner = k, task, part, corner
@@ -70,6 +72,7 @@ class ToPatch(Results):
     def __init__(self, k: Builder, task: Task, patch: Patch) -> None:
         self._inner, self._patch = Intercepted(task), patch
         super().__init__(k, self._inner.task, patch.part, patch.corner)
+        self.skips_pixels = patch.shared.buffer.dtype == np.float32 and patch.pitches[1] % CHUNK > 0
 
     def writer(self, y: Expr, x: Expr, channel: Expr, count: int, wanted: Expr, share: Expr) -> Writer:
         k, slots = self._k, self._slots(y, x, channel, count, self._k.pool.true)
