@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from litefuse import InputError
+from litefuse.compiler.merging import tiny
 from tests.support import stablehlo
 from tests.support.attention import updated, variable
 from tests.support.case import Case
@@ -79,8 +80,11 @@ def launches_of(model):
 
 @pytest.mark.parametrize("target", SIMULATED, ids=lambda x: x.name)
 @pytest.mark.parametrize("build", PATCHED)
-def test_only_the_patch_is_written(build, target):
+def test_only_the_patch_is_written(build, target, monkeypatch):
     case = Case(build.__name__, build, call_count=4)
+    if target.precision == "fp32":
+        target.check(case)  # some as the stages of one launch
+    monkeypatch.setattr(tiny, "MOST", 0)
     with closing(target.open(case.model)) as model:
         case.check(model, target.precision)
         names = launches_of(model)
