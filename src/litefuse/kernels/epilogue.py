@@ -10,9 +10,9 @@ import numpy as np
 from litefuse._support.numeric import Shape, ceil_div
 from litefuse.ir.ops.elementwise import GELU, Elementwise
 from litefuse.ir.ops.movement import Slice, Transpose
-from litefuse.kernels.gelu import gelu_for_fp16
+from litefuse.kernels.gelu import gelu_for_fp16, gelu_for_fp32
 from litefuse.kernels.views import Index, KernelMath, Memory, View, read_broadcast
-from litefuse.lang import Builder, Expr, Operand
+from litefuse.lang import Builder, Expr, Operand, Type
 
 
 class EpilogueOp(NamedTuple):
@@ -99,6 +99,8 @@ class Epilogue:
         def compute(op: Elementwise, values: list[Expr]) -> Expr:
             if op is GELU and k.capabilities.mma and self._is_rounded_to_fp16:
                 return gelu_for_fp16(k, values[0])
+            if op is GELU and k.capabilities.warpgroup_mma and values[0].type is Type.F32:
+                return gelu_for_fp32(k, values[0])
             return k.value(op.compute(KernelMath(k), *values))
 
         def write(value: Expr) -> None:

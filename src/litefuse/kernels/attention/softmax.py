@@ -17,7 +17,7 @@ LOWEST = float(np.finfo(np.float32).min)
 
 def power(k: Builder, heads: Heads, distance: Expr) -> Expr:
     """A key's weight, from how far its score is below the largest."""
-    if heads.fp16 and k.capabilities.mma:
+    if (heads.fp16 and k.capabilities.mma) or k.capabilities.warpgroup_mma:  # there it is as close as exp
         return k.call("fast_exp2", distance * (heads.beta * math.log2(math.e)))
     return k.call("exp", distance * heads.beta)
 
