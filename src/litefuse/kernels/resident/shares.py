@@ -13,23 +13,25 @@ from litefuse.lang import Builder, Expr, clusters
 
 RUN = 32
 """Among so many columns, a thread's 8 sums of a row are one message."""
-PADDING = 8
 LEAST_TOTAL = 2.0**-10
 """The powers add up to about 1 or more, unless all their keys are hidden."""
 
 
 def shares_bytes(rows: int, width: int, split: int) -> int:
-    return (split > 1) * round_up(rows, split) * (2 * (round_up(width, RUN) + PADDING) + 8)
+    return (split > 1) * round_up(rows, split) * (2 * round_up(width, RUN) + 8)
 
 
 class Shares:
     def __init__(self, k: Builder, heads: Heads, cluster: clusters.Cluster, rows: int) -> None:
         self._k, self._heads, self._cluster, self._rows, self._split = k, heads, cluster, rows, k.cluster
         self._columns, self._owned = round_up(heads.width, RUN), ceil_div(rows, self._split)
-        self._pitch = self._columns + PADDING
-        self._means = k.shared(FP16.dtype, self._split * self._owned * self._pitch)
+        self._means = k.shared(FP16.dtype, self._split * self._owned * self._columns)
         self._scales = k.shared(np.float32, self._split * self._owned * 2)
         self._have_come = clusters.Barriers(k, 1, 1)
+
+    def _index(self, place: Expr, run: Expr | int) -> Expr:
+        """A warp's messages are neighbours, which doubles their speed."""
+        return (run * self._split * self._owned + place) * RUN
 
     def expect(self) -> None:
         """One warp does this, once."""
@@ -45,7 +47,7 @@ class Shares:
         place, inverse = self._cluster.rank * self._owned + line, _inverse(k, k.max(total, LEAST_TOTAL))
         pairs = FP16.registers(k, [x.get() * inverse for x in state.sums])
         for left in range(0, self._columns, RUN):
-            index = place * self._pitch + left + quarter * 8
+            index = self._index(place, left // RUN) + quarter * 8
             self._cluster.store(self._means, index, owner, pairs[left // 8 :][:4], barrier)
         with k.when(quarter < 1):
             self._cluster.store(self._scales, place * 2, owner, [state.peak.get(), total], barrier)
@@ -64,8 +66,8 @@ class Shares:
             weights = [power(k, heads, own - peak) * total for own, total in zip(peaks, totals, strict=True)]
             inverse, results = _inverse(k, pairwise(operator.add, weights)), []
             for i in range(8):
-                at = vector // 4 * RUN + i // 2 * 8 + vector % 4 * 2 + i % 2
-                means = [k.load(self._means.buffer, x * self._pitch + at) for x in places]
+                at = i // 2 * 8 + vector % 4 * 2 + i % 2
+                means = [k.load(self._means.buffer, self._index(x, vector // 4) + at) for x in places]
                 terms = [x * (weight * inverse) for x, weight in zip(means, weights, strict=True)]
                 results.append(sum(terms[1:], terms[0]))
             for i, value in enumerate(results):
