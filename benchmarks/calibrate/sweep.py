@@ -13,6 +13,7 @@ from benchmarks.calibrate.slopes import consulted, level
 from benchmarks.calibrate.trial import describe, run_in_model, run_trial, tasks_of
 from litefuse.compiler.registry import Unfused, candidates
 from litefuse.compiler.tuning.agreement import agree
+from litefuse.kernels import resident
 from litefuse.selection import find_device
 
 _shared = {}
@@ -65,7 +66,8 @@ def _measure(job):
             **dataclasses.asdict(candidate),
         }
         outputs, row["microseconds"] = run_trial(device, task, candidate, _shared["lock"])
-        if candidate.hidden_microseconds:  # only a model shows what its neighbours hide
+        # Only a model shows what the neighbours of these hide.
+        if type(candidate).__module__.startswith(resident.__name__):
             (before, _), (after, count) = in_model(default), in_model(candidate)
             if not count:
                 continue

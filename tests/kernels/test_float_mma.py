@@ -8,6 +8,7 @@ import pytest
 from tests.support.case import Case
 from tests.support.forcing import FAMILIES, ForcedDevice, case_named, variants
 from tests.support.layers import conv, dense
+from tests.support.resident_layers import RESIDENT_FLOATS
 from tests.support.targets import TARGETS
 
 WIDTH, LAYERS = 64, 16
@@ -25,7 +26,10 @@ def target(request):
 
 
 @pytest.fixture(
-    params=[x for x in FAMILIES if x.needs == "float_mma" or x.only_floats], ids=lambda x: x.label
+    params=[
+        x for x in FAMILIES if x.needs == "float_mma" or (x.only_floats and x.name not in RESIDENT_FLOATS)
+    ],
+    ids=lambda x: x.label,
 )
 def answers(request, target):
     """Gives the family's output for a model, and LiteRT's."""

@@ -275,6 +275,14 @@ FAMILIES = [
             ("cluster attention", "stored_attention"),
         ]
     ),
+    *(
+        Family(name, case_names, needs="warpgroup_mma", only_floats=True, thinning=9)
+        for name, case_names in [
+            ("resident float mma", resident_layers.FLOAT_LAYERS),
+            ("resident float norm", resident_layers.FLOAT_NORMS),
+            ("float attention", resident_layers.variants("stored_attention") + variants("attention_block")),
+        ]
+    ),
     Family("staged mma", MATMULS, tensor_cores=True),
     Family("direct mma", MATMULS + SMALL_MATMULS, tensor_cores=True),
     Family("warpgroup float mma", WITH_WEIGHTS, needs="warpgroup_mma", only_floats=True, thinning=3),

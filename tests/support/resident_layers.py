@@ -1,4 +1,4 @@
-"""Layers whose inputs are stored as fp16, as the families with bulk copies need them."""
+"""Layers whose inputs an earlier kernel has stored, as the resident families need them."""
 
 import numpy as np
 
@@ -70,3 +70,9 @@ def stored_attention(g, queries, keys, depth, width, batch=1, heads=2, masked=No
 
 def variants(name):
     return [case.name for case in cases if case.name.startswith(f"{name}-")]
+
+
+FLOAT_LAYERS = [f"stored_dense-{x}" for x in ("deep", "ring", "odd", "one_row")]
+FLOAT_NORMS = ["stored_norm-rms", "stored_norm-aligned"]
+RESIDENT_FLOATS = "resident float mma", "resident float norm", "float attention"
+"""The families for fp32. They take no convolutions."""

@@ -53,6 +53,8 @@ from litefuse.kernels.ranking import Ranking
 from litefuse.kernels.reduce import TeamReduce
 from litefuse.kernels.resident.attention import ClusterAttention
 from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
+from litefuse.kernels.resident.float_attention import FloatAttention
+from litefuse.kernels.resident.float_dense import ResidentFloatMma, ResidentFloatNorm
 from litefuse.kernels.row_norm import TeamRowNorm
 from litefuse.kernels.sorting import BitonicSort
 from litefuse.kernels.spill import spill_microseconds
@@ -76,7 +78,7 @@ class Unfused(Candidate):
     def estimate(self, task: Task) -> float:
         assert isinstance(task.op, FusionPattern)
         spilled = max(0.0, sum(map(spill_microseconds, task.op.parts)) - spill_microseconds(task))
-        return task.op.unfused_factor * sum(candidates(x).microseconds for x in task.op.parts) + spilled
+        return sum(candidates(x).microseconds for x in task.op.parts) + spilled
 
     def trace(self, task: Task) -> Sequence[Builder]:
         return [kernel for part in parts_of(task) for kernel in candidates(part).accepted[0].trace(part)]
@@ -96,6 +98,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
         FusedChain,
         UnfusedPrologue,
         ResidentMma,
+        ResidentFloatMma,
     ],
     MatMul: MATMULS,
     Reduce: [TeamReduce],
@@ -117,11 +120,20 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
         SplitAttention,
         SplitMmaAttention,
         ClusterAttention,
+        FloatAttention,
     ],
     SqueezeAndExcite: [Unfused, FusedExcite],
     GatedMatmul: [Unfused, Matvec, FmaMatvec, PackedWarpgroupMma, PackedMma],
     NormAndGatedMatmul: [Unfused, Matvec, FmaMatvec],
-    NormAndMatmul: [Unfused, FusedNormMatmul, DeferredNorm, ResidentNorm, Matvec, FmaMatvec],
+    NormAndMatmul: [
+        Unfused,
+        FusedNormMatmul,
+        DeferredNorm,
+        ResidentNorm,
+        ResidentFloatNorm,
+        Matvec,
+        FmaMatvec,
+    ],
     SharedNormAndMatmul: [Unfused, DeferredNorm, ResidentNorm],
     StemAndPool: [Unfused, FusedStem, IntegerStem],
     ConvAndPool: [Unfused, BulkMma],

@@ -31,8 +31,6 @@ class FusionPattern(ABC):
 
     parts: tuple[Task, ...]
     length: ClassVar[int]
-    unfused_factor: ClassVar[float] = 1.0
-    """How much longer the parts take in a row than their estimates add up to, as timed on Hopper."""
     keeps_other_results: ClassVar[bool] = False
     """Whether a part may have further results, which are read only after the chain."""
 
@@ -73,8 +71,6 @@ class Candidate(ABC):
     """A family of kernels. It is a frozen dataclass whose fields are what there is to tune."""
 
     name: ClassVar[str]
-    hidden_microseconds: ClassVar[float] = 0.0
-    """Of its time in a chain of itself: what a model's other kernels overlap, and the tuner can't see."""
 
     @classmethod
     @abstractmethod

@@ -440,6 +440,8 @@ class Kernel:
     """Its groups start only as the last kernel's end, so it works out addresses while its first loads fly."""
     leaves_room: bool = False
     """It needs little cache, so shared memory may be spent on placing its groups, and the next kernel's."""
+    leaves_registers: bool = False
+    """A group takes at most half of a unit's, so that one of the next kernel may start beside it."""
     spreads: bool = False
     """No two of its groups share a compute unit. Those that start early would crowd onto the idle ones."""
     streams_constants: bool = False

@@ -27,6 +27,11 @@ def nearest_tf32(value: Expr) -> Expr:
     return value.pool.make("call", Type.F32, (value,), "nearest_tf32")
 
 
+def within_bfloat(value: Expr) -> Expr:
+    """Clamped to the largest bfloat16 values. NaN gives either of them."""
+    return value.pool.make("call", Type.F32, (value,), "within_bfloat")
+
+
 def bfloat2(first: Expr, second: Expr) -> Expr:
     """The bits of the nearest bfloat16 values, in a uint32."""
     return first.pool.make("call", Type.U32, (first, second), "pack_bfloat2")

@@ -81,7 +81,7 @@ class Tracer:
         """
         self.capabilities, self._spends_registers = capabilities, spends_registers
         self._streams_constants, self._launches_early = streams_constants, launches_early
-        self.leaves_room = self.spreads = self.starts_late = False
+        self.leaves_room = self.leaves_registers = self.spreads = self.starts_late = False
         self.pool = Pool()
         self.parameters: dict[Hashable, Buffer] = {}
         self._sources: dict[Buffer, ir.Source] = {}
@@ -147,6 +147,7 @@ class Tracer:
         kernel.starts_late = self.starts_late
         kernel.streams_constants, kernel.leaves_room = self._streams_constants, self.leaves_room
         kernel.cluster, kernel.tensor_maps, kernel.spreads = self.cluster, self.tensor_maps, self.spreads
+        kernel.leaves_registers = self.leaves_registers
         return kernel
 
     def fresh(self, prefix: str) -> str:

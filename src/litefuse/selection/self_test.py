@@ -31,6 +31,8 @@ from litefuse.ir.ops.state import StateWrite, WriteStates
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.fused.chain.kernel import ConvolutionChain
+from litefuse.kernels.resident.float_attention import FloatAttention
+from litefuse.kernels.resident.float_dense import ResidentFloatMma
 from litefuse.lang import Capabilities
 from litefuse.runtime.plan import Plan
 from litefuse.runtime.program import Program
@@ -188,7 +190,7 @@ class _Sketch:
             )
 
     def add_transformer_layers(self) -> None:
-        """Their inputs are stored as fp16, which bulk copies need."""
+        """Their inputs are stored by another kernel, which bulk copies need."""
         apply, dense = self.graph.apply, Conv(Window(), "fully_connected")
 
         def stored(*shape: int) -> Value:
@@ -243,7 +245,9 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
         if isinstance(task.op, ConvolutionChain):  # its parts are there for other families
             return Unfused()
         accepted = [each for each in accepted if not isinstance(each, Unfused)] or accepted
-        chosen = next((each for each in accepted if each.name not in families), accepted[0])
+        new = [each for each in accepted if each.name not in families] or accepted[:1]
+        # Those that take no fp16 get no second chance.
+        chosen = next((each for each in new if isinstance(each, FloatAttention | ResidentFloatMma)), new[0])
         families.add(chosen.name)
         return chosen
 
@@ -261,8 +265,8 @@ def probes(capabilities: Capabilities, used: set[str] | None = None) -> Iterator
             sketch.add_tensor_core_blocks(capabilities)
             sketch.add_layers_for_large_images(capabilities)
             sketch.add_packed_layers(1, 5, *[5] * capabilities.warpgroup_mma)
-            if capabilities.clusters:
-                sketch.add_transformer_layers()
+        if capabilities.clusters:
+            sketch.add_transformer_layers()
         expected = dict(zip(sketch.outputs, evaluate([*sketch.outputs.values()], sketch.inputs), strict=True))
         plan = sketch.plan(capabilities, fp16, choose_a_new_family)
         yield Probe(precision, plan, list(sketch.inputs.values()), expected)

@@ -78,6 +78,8 @@ def _operands(body: Sequence[ir.Statement]) -> Iterator[Address | Expr]:
                 yield from (Address(source, source_index.base), Address(target, target_index.base), where)
             case cluster_ir.RemoteStore(target, rank, _, barrier):
                 yield from (Address(x.buffer, x.at.base, rank) for x in (target, barrier) if x)
+            case cluster_ir.Role():
+                yield from _operands(statement.body)
             case ir.When(condition):
                 yield condition
                 yield from _operands(statement.body)

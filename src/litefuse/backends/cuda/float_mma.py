@@ -62,6 +62,10 @@ FLOAT_HELPERS = {
     "nearest_tf32": f"""{INLINE} float nearest_tf32(float x) {{
   uint w; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(w) : "f"(x)); return __uint_as_float(w);
 }}""",
+    # With its sign. No rounding makes an infinity of that, and NaN becomes a number.
+    "within_bfloat": f"""{INLINE} float within_bfloat(float x) {{
+  asm("min.xorsign.abs.f32 %0, %0, 0f7F7F0000;" : "+f"(x)); return x;
+}}""",
     "pack_finite": f"""{INLINE} uint pack_finite(float low, float high) {{
   uint w; asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(w) : "f"(low), "f"(high)); return w;
 }}""",

@@ -103,11 +103,8 @@ class CudaRenderer(Renderer):
         for number in range(len(self.kernel.tensor_maps)):
             parameters += f", const __grid_constant__ {self.helper('TensorMap', TENSOR_MAP)} map{number}"
         # Without a count of groups the assembler saves registers, and lets loads wait for earlier MMAs.
-        bounds = (
-            f"{self.kernel.threads}, 1"
-            if self.kernel.is_alone or self._moves_registers
-            else self.kernel.threads
-        )
+        groups = 2 if self.kernel.leaves_registers else self.kernel.is_alone or self._moves_registers
+        bounds = f"{self.kernel.threads}, {groups:d}" if groups else self.kernel.threads
         cluster = f"__cluster_dims__({self.kernel.cluster}, 1, 1) " * (self.kernel.cluster > 1)
         return f'extern "C" __global__ void {cluster}__launch_bounds__({bounds}) {ENTRY}({parameters})'
 

@@ -46,6 +46,8 @@ from litefuse.kernels.pointwise import AlignedConcat, GeneralConcat, Pointwise
 from litefuse.kernels.reduce import TeamReduce
 from litefuse.kernels.resident.attention import ClusterAttention
 from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
+from litefuse.kernels.resident.float_attention import FloatAttention
+from litefuse.kernels.resident.float_dense import ResidentFloatMma, ResidentFloatNorm
 from litefuse.kernels.row_norm import TeamRowNorm
 from litefuse.kernels.sorting import BitonicSort
 from litefuse.kernels.state_writes import StateWrites
@@ -70,6 +72,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     DirectMma: "direct_mma",
     FirstLayerMma: "first_layer_mma",
     FlashAttention: "flash_attention",
+    FloatAttention: "float_attention",
     FusedAttention: "fused_attention",
     FmaMatvec: "fma_matvec",
     FusedChain: "fused_chain",
@@ -90,6 +93,8 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     Pointwise: "pointwise",
     PooledDense: "pooled_dense",
     QueueSuppression: "queue_suppression",
+    ResidentFloatMma: "resident_float_mma",
+    ResidentFloatNorm: "resident_float_norm",
     ResidentMma: "resident_mma",
     ResidentNorm: "resident_norm",
     RotatedCrop: "rotated_crop",

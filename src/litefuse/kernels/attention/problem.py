@@ -32,7 +32,6 @@ class AttentionParts(FusionPattern):
 
     margins: View | None = None
     length = 3
-    unfused_factor = 1.45
 
     @classmethod
     def matches(cls, parts: Sequence[Task]) -> bool:

@@ -89,10 +89,8 @@ class Deferred:
         assert isinstance(norm.op, LayerNorm)
         self.norm, (self.input, *_), (epilogue,) = norm.op, norm.inputs, norm.outputs
         gemm, stored, normed = as_gemm(dense), unshaped(self.input), unshaped(dense.inputs[0])
-        insist(
-            dense.fp16 and isinstance(stored, Memory) and stored.dtype == np.float16,
-            "the norm's input isn't stored as fp16",
-        )
+        is_stored = isinstance(stored, Memory) and stored.dtype == dense.storage
+        insist(is_stored, f"the norm's input isn't stored as {dense.storage}")
         insist(
             any(x == (0, normed, None) for x in epilogue.destinations) and views_of(dense).count(normed) == 1,
             "there are operators between the norm and the dense layer",
@@ -106,7 +104,9 @@ class Deferred:
         self.dense = replace(dense, inputs=inputs, notes={})
 
     @staticmethod
-    def of(task: Task) -> Deferred:
+    def of(task: Task, fp16: bool = True) -> Deferred:
+        """`fp16` is the precision that the caller runs in."""
+        insist(task.fp16 == fp16, f"it runs only in fp{16 if fp16 else 32}")
         if Deferred not in task.notes:
             task.notes[Deferred] = Deferred(task)
         deferred: Deferred = task.notes[Deferred]
@@ -192,13 +192,13 @@ class _NormalisingTile(Tile):
 
 def _sums_of_weights(gemm: Gemm) -> Memory:
     """By column, of the weights as the tensor cores get them."""
-    weights, columns = gemm.weights, gemm.n
+    weights, columns, dtype = gemm.weights, gemm.n, gemm.task.storage
     assert weights
 
     def add_up(values: Array) -> Array:
-        sums: Array = values.reshape(columns, -1).astype(np.float16).sum(1, np.float32)
+        sums: Array = values.reshape(columns, -1).astype(dtype, copy=False).sum(1, np.float32)
         return sums
 
-    if DeferredNorm not in weights.forms:
-        weights.forms[DeferredNorm] = Derived((columns,), np.dtype(np.float32), add_up, weights, label="sums")
-    return weights.forms[DeferredNorm]
+    if (key := (DeferredNorm, dtype)) not in weights.forms:
+        weights.forms[key] = Derived((columns,), np.dtype(np.float32), add_up, weights, label="sums")
+    return weights.forms[key]

@@ -26,7 +26,6 @@ from litefuse.kernels.resident.matrices import Matrices
 from litefuse.kernels.resident.shares import RUN, Shares, shares_bytes
 from litefuse.kernels.resident.units import (
     FEW_ROWS,
-    HIDDEN_MICROSECONDS,
     SMALL_BUFFERS,
     clusters_at_once,
     insist_on_bulk_copies,
@@ -62,7 +61,6 @@ class ClusterAttention(Candidate):
     warpgroups: int
     """Along the queries."""
     name = "cluster attention"
-    hidden_microseconds = HIDDEN_MICROSECONDS
 
     @classmethod
     def propose(cls, task: Task) -> Iterator[ClusterAttention]:
@@ -77,7 +75,7 @@ class ClusterAttention(Candidate):
                 each = cls(keys, split, warpgroups)
                 blocks = each.blocks(heads)
                 is_idle = (split - 1) * blocks * keys >= heads.length or (warpgroups - 1) * LINE >= heads.rows
-                registers = 32 + heads.depth / 4 + heads.width / 2 + keys * (0.75 + _mask_loads(heads) / 2)
+                registers = 32 + heads.depth / 4 + heads.width / 2 + keys * (0.75 + mask_loads(heads) / 2)
                 fits = registers <= min(255, 512 // warpgroups) and blocks <= MOST_BLOCKS
                 if not is_idle and fits and each._shared_bytes(heads) <= capabilities.shared_bytes:
                     yield each
@@ -101,7 +99,7 @@ class ClusterAttention(Candidate):
         """Among a transformer's other layers."""
         heads = heads_of(task)
         blocks, crowd = self.blocks(heads), self.warpgroups * self._waves(task)
-        scoring = [blocks * self.keys / LINE * x for x in (1, heads.depth / LINE, _mask_loads(heads))]
+        scoring = [blocks * self.keys / LINE * x for x in (1, heads.depth / LINE, mask_loads(heads))]
         filled = self._clusters(heads) * self.split / task.capabilities.compute_units
         terms = [
             1,
@@ -123,7 +121,7 @@ class ClusterAttention(Candidate):
         return [_Kernel(task, self).trace()]
 
 
-def _mask_loads(heads: Heads) -> float:
+def mask_loads(heads: Heads) -> float:
     """For each score. A scale and the store that never happens also count towards the cost of its steps."""
     return max(0, heads.step_cost - 2) / 2
 

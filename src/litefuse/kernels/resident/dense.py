@@ -22,7 +22,6 @@ from litefuse.kernels.resident.norm import NormalisingMatmul, helpers_for
 from litefuse.kernels.resident.units import (
     CYCLES_A_MICROSECOND,
     FEW_ROWS,
-    HIDDEN_MICROSECONDS,
     SMALL_BUFFERS,
     clusters_at_once,
     insist_on_bulk_copies,
@@ -44,7 +43,6 @@ SHORT_MICROSECONDS = 1.5
 @dataclass(frozen=True)
 class ResidentMma(Tiling, Candidate):
     name = "resident mma"
-    hidden_microseconds = HIDDEN_MICROSECONDS
     splits: ClassVar[Sequence[int]] = (1, 2, 4)
 
     @classmethod

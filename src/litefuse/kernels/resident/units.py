@@ -8,8 +8,6 @@ SMALL_BUFFERS = 3072
 FEW_ROWS = 48
 """With fewer, a layer's direct kernels are faster, and mixing the two kinds costs their overlap."""
 CYCLES_A_MICROSECOND = 1750
-HIDDEN_MICROSECONDS = 0.6
-"""About what their neighbours overlap, as timed on Hopper."""
 
 
 def insist_on_bulk_copies(capabilities: Capabilities) -> None:
@@ -19,4 +17,4 @@ def insist_on_bulk_copies(capabilities: Capabilities) -> None:
 def clusters_at_once(capabilities: Capabilities, size: int) -> int:
     """With a compute unit for each group. A cluster stays in one of the chip's parts, which are uneven."""
     units = capabilities.compute_units
-    return (units if size <= 2 else units * 10 // 11) // size
+    return max(1, (units if size <= 2 else units * 10 // 11) // size)

@@ -19,6 +19,11 @@ def nearest_tf32(floats: Array) -> Array:
     return np.asarray(_rounded_bits(floats, 13) << 13).view(np.float32)
 
 
+def within_bfloat(floats: Array) -> Array:
+    clamped: Array = np.copysign(np.fmin(np.abs(floats), np.float32(255 * 2.0**120)), floats)
+    return clamped
+
+
 def pack_bfloat2(first: Array, second: Array) -> Array:
     word: Array = _rounded_bits(first, 16) | _rounded_bits(second, 16) << 16
     return word

@@ -18,7 +18,7 @@ from litefuse._support.numeric import (
     reinterpret,
 )
 from litefuse.lang.expr import Expr
-from litefuse.lang.simulator.short_floats import nearest_tf32, pack_bfloat2, truncated_to_fp16
+from litefuse.lang.simulator.short_floats import nearest_tf32, pack_bfloat2, truncated_to_fp16, within_bfloat
 from litefuse.lang.types import FLOATS, Type
 
 DTYPES: dict[Type, DType] = {type: type.dtype for type in Type} | {Type.INDEX: np.dtype(np.int64)}
@@ -61,6 +61,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "high_twice": lambda pair: (pair >> 16) * 0x10001,
     "pack_bfloat2": pack_bfloat2,
     "nearest_tf32": nearest_tf32,
+    "within_bfloat": within_bfloat,
     "pack_finite": lambda *pair: _half2(*(np.clip(x, -LARGEST_FP16, LARGEST_FP16) for x in pair)),
     "pack_truncated": lambda *pair: _half2(*map(truncated_to_fp16, pair)),
     "low_half": lambda pair: half_from_bits(pair & 0xFFFF),
