@@ -57,11 +57,20 @@ def test_a_process_that_has_died_is_done_without(process):
     [(4, "python3", 0), (6, "python3.12", 4), (128, "python.exe", 12), (16, "uwsgi", 0), (16, "", 0)],
 )
 def test_only_python_itself_is_started_and_only_on_many_cores(monkeypatch, cores, executable, count):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(nvrtc_processes, "_cores", lambda: cores)
     monkeypatch.setattr(sys, "executable", executable)
     assert nvrtc_processes._count() == count
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     assert nvrtc_processes._count() == 0
+
+
+@pytest.mark.parametrize(("limit", "cores"), [(None, 64), ("max 100000\n", 64), ("250000 100000\n", 2)])
+def test_a_container_counts_as_its_quota(monkeypatch, tmp_path, limit, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(nvrtc_processes, "CPU_LIMIT", tmp_path / "cpu.max")
+    if limit:
+        nvrtc_processes.CPU_LIMIT.write_text(limit)
+    assert nvrtc_processes._cores() == cores
 
 
 def test_only_a_large_graph_starts_any(driver, monkeypatch):

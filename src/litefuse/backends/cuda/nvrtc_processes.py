@@ -19,16 +19,26 @@ Request: TypeAlias = tuple[bytes, list[bytes], str]
 
 FEWEST_CORES, MOST_PROCESSES = 6, 12
 """Fewer cores are kept busy in spite of the lock."""
+CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 SERVER = str(Path(__file__).with_name("nvrtc_server.py"))
 
 _started = threading.Lock()
 _idle: list[Popen[bytes]] = []
 
 
+def _cores() -> int:
+    """Those that we may keep busy. A container sees all of its host's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # there is no such file, or no limit in it
+        quota, period = map(int, CPU_LIMIT.read_text().split())
+        return min(cores, quota // period)
+    return cores
+
+
 def _count() -> int:
     # In a frozen or an embedding program, the executable is that program.
     is_python = Path(sys.executable or "").name.startswith("python") and not hasattr(sys, "frozen")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = _cores()
     return min(3 * cores // 4, MOST_PROCESSES) if is_python and cores >= FEWEST_CORES else 0
 
 
