@@ -48,7 +48,7 @@ def winograd_layers(plan):
 
 
 @pytest.mark.parametrize(
-    "capabilities", [cuda_capabilities((9, 0)), Capabilities(compute_units=132, max_buffer_bytes=1 << 32)]
+    "capabilities", [cuda_capabilities((8, 0)), Capabilities(compute_units=132, max_buffer_bytes=1 << 32)]
 )
 def test_larger_batches_get_winograd_only_while_the_weights_less_than_double(capabilities):
     rising, overruled = plans_of([1, 2048, 4096], capabilities)
@@ -73,9 +73,10 @@ def test_beyond_the_budget_a_kernel_reads_the_layout_that_is_held(batches):
 
 
 @pytest.mark.parametrize("batches", [[1, 8, 64, 512], [512, 64, 8, 1]])
-def test_the_forms_of_bulk_copies_share_the_budget(batches):
-    plans, overruled = plans_of(batches, cuda_capabilities((9, 0)), fp16=True)
-    assert overruled and any(x.choice.startswith("BulkMma") for plan in plans for x in plan.launches)
+@pytest.mark.parametrize(("fp16", "family"), [(True, "BulkMma"), (False, "WarpgroupHalvesMma")])
+def test_the_forms_of_bulk_copies_share_the_budget(batches, fp16, family):
+    plans, overruled = plans_of(batches, cuda_capabilities((9, 0)), fp16)
+    assert overruled and any(x.choice.startswith(family) for plan in plans for x in plan.launches)
     assert nbytes(plans) < 2 * nbytes(plans[:1])
 
 

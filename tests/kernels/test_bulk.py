@@ -10,7 +10,7 @@ from tests.support.bulk_layers import CONVOLUTIONS
 from tests.support.forcing import ForcedDevice, case_named
 from tests.support.targets import TARGETS, Target
 
-HOPPERS = [target for target in TARGETS if target.name in ("simulator_fp16", "cuda_fp16")]
+HOPPERS = [target for target in TARGETS if target.name.split("_")[0] in ("simulator", "cuda")]
 
 
 class AnyBulkSetting(ForcedDevice):
@@ -22,9 +22,10 @@ class AnyBulkSetting(ForcedDevice):
         super().__init__(device, None, seed, compute_units=random.Random(seed).choice([2, 3, 40]))
 
     def _choose(self, task, accepted):
-        if not any(isinstance(each, BulkMma) for each in accepted):
+        family = next((type(each) for each in accepted if isinstance(each, BulkMma)), None)
+        if not family:
             return Unfused() if Unfused() in accepted else accepted[0]
-        self.forced.append(self._random.choice(BulkMma.ranked(task, 10_000))[0])
+        self.forced.append(self._random.choice(family.ranked(task, 10_000))[0])
         return self.forced[-1]
 
 
@@ -34,7 +35,7 @@ def test_any_setting_gives_litert_s_answers(hopper, name):
     for draw in range(12 if hopper.needs_gpu else 1):
         device = AnyBulkSetting(hopper.device(), f"{name} {draw}")
         try:
-            Target("forced", lambda device=device: device, "fp16").check(case_named(name))
+            Target("forced", lambda device=device: device, hopper.precision).check(case_named(name))
         except Exception as error:
             raise AssertionError(f"it fails with {device.forced}: {error}") from error
         assert device.forced

@@ -63,7 +63,8 @@ def test_whole_numbers_stay_exact(answers):
     def counts(g):
         """One operand has more bits than TF32 holds, and no sum more than float32 does."""
         x = np.rint(g.uniform((WIDTH, WIDTH), -30_000, 30_000))
-        return dense(g.given(x), weights=np.rint(g.uniform((WIDTH, WIDTH), -4, 4)), bias=False)
+        weights = np.floor(g.uniform((WIDTH, WIDTH), -4, 4))
+        return dense(g.given(x), weights=weights + (weights >= 0), bias=False)
 
     np.testing.assert_array_equal(*answers(counts))
 
@@ -83,6 +84,17 @@ def test_far_scales_keep_their_digits(answers, scale):
 
     got, want = (x / np.float64(scale) for x in answers(scaled))
     assert np.linalg.norm(got - want) < 2e-6 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_outlier_costs_other_windows_no_digits(answers, stride):
+    def spiky(g):
+        x = g.uniform((1, 12, 12, 32))
+        x[0, 1, 1, 3], x[0, 5, 8, 17], x[0, 8:, :4] = 1e30, -3e9, x[0, 8:, :4] * np.float32(1e-20)
+        return conv(g.given(x), 24, 3, stride=stride, bias=False)
+
+    got, want = (x.astype(np.float64) for x in answers(spiky))
+    assert (np.linalg.norm(got - want, axis=-1) < 3e-6 * np.linalg.norm(want, axis=-1)).all()
 
 
 @pytest.mark.parametrize("stored", [np.float32, np.float16])

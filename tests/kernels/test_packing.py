@@ -98,6 +98,7 @@ def test_every_family_reads_the_same_bytes_in_whole_vectors(capabilities, fp16):
     (task,) = tasks_of(lambda g: layer(g.input((200, 328)), dense, 72, 328), capabilities, fp16)
     sample = {(each.name, number % 3): each for number, each in enumerate(candidates(task).accepted)}
     chosen = [each for each in sample.values() if not (capabilities.mma and "fma" in each.name)]
+    chosen = [each for each in chosen if not each.own_weights(task) or each.is_default(task)]
     assert len({frozenset(packed_by(task, each)) for each in chosen}) == 1
     for each in chosen:
         (kernel,) = each.trace(task)

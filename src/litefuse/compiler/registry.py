@@ -38,9 +38,11 @@ from litefuse.kernels.fused.parts import parts_of
 from litefuse.kernels.fused.pooled_dense import MeanAndDense, PooledDense
 from litefuse.kernels.fused.stem import FusedStem, StemAndPool
 from litefuse.kernels.gemm.bulk.family import BulkMma
-from litefuse.kernels.gemm.bulk.pooling import ConvAndPool
+from litefuse.kernels.gemm.bulk.float_family import BulkFloatMma
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
+from litefuse.kernels.gemm.pooling import ConvAndPool
+from litefuse.kernels.gemm.transposed.family import WarpgroupHalvesMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.lstm import GroupLstm
 from litefuse.kernels.lstm_teams import SequenceLstm, StepLstm
@@ -88,6 +90,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     Conv: [
         *MATMULS,
         BulkMma,
+        BulkFloatMma,
         FirstLayerMma,
         Matvec,
         FmaMatvec,
@@ -136,7 +139,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     ],
     SharedNormAndMatmul: [Unfused, DeferredNorm, ResidentNorm],
     StemAndPool: [Unfused, FusedStem, IntegerStem],
-    ConvAndPool: [Unfused, BulkMma],
+    ConvAndPool: [Unfused, BulkMma, BulkFloatMma, WarpgroupHalvesMma],
     ExpandAndFilter: [Unfused, FusedInvertedResidual, FusedChain],
     InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual, FusedChain],
     FilterAndProject: [Unfused, FusedSeparable, FusedChain],

@@ -172,6 +172,12 @@ class Builder(Tracer):
         self.emit(ir.Vote(result, condition))
         return result
 
+    def largest_in_warp(self, value: Expr) -> Expr:
+        assert self.capabilities.warpgroup_mma
+        result = self.pool.symbol(self.fresh("s"), Type.U32)
+        self.emit(ir.LargestInWarp(result, self.typed(value, Type.U32)))
+        return result
+
     def can_copy(self, shared: Shared, values: Sequence[Expr]) -> bool:
         """Whether `stage` would move these values without passing them through registers."""
         loads = _as_loaded(values)

@@ -139,12 +139,11 @@ class Boxes:
         box: Sequence[int],
         start: int = 0,
         im2col: Im2col | None = None,
-        is_plain: bool = False,
     ) -> None:
         self._k, self._tensor, self._number = k, tensor, len(k.tensor_maps)
         extents = (tuple(map(self._extent, each)) for each in (sizes, strides))
         place = list(k.parameters.values()).index(tensor), tensor.dtype.itemsize, self._extent(start)
-        k.tensor_maps.append(TensorMap(*place, next(extents), next(extents), tuple(box), im2col, is_plain))
+        k.tensor_maps.append(TensorMap(*place, next(extents), next(extents), tuple(box), im2col))
 
     def _extent(self, size: int) -> Extent:
         if not isinstance(size, Size | Offset):

@@ -218,6 +218,17 @@ class Vote(Statement):
 
 
 @dataclass(eq=False)
+class LargestInWarp(Statement):
+    """Of a uint32, over our warp's threads. It comes with `warpgroup_mma`."""
+
+    result: Expr
+    value: Expr
+
+    def operands(self) -> Iterator[Expr]:
+        yield self.value
+
+
+@dataclass(eq=False)
 class Mma(Statement):
     """A warp adds a 16×16 by 16×8 product to its sums, all laid out as PTX's mma.m16n8k16.
 

@@ -40,16 +40,10 @@ class TensorMap(NamedTuple):
     box: tuple[int, ...]
     """Up to 256 along each axis. With `im2col` it is the pixels, up to 1024, and the channels."""
     im2col: Im2col | None = None
-    is_plain: bool = False
-    """Whether no lines are swizzled."""
 
     @property
     def line_bytes(self) -> int:
         return self.box[-1] * self.itemsize
-
-    @property
-    def is_swizzled(self) -> bool:
-        return self.line_bytes in SWIZZLED_LINES and not self.is_plain
 
 
 SWIZZLED_LINES = (32, 64, 128)

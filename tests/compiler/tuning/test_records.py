@@ -90,6 +90,8 @@ def test_a_record_is_written_as_format_2_did(device, cache):
 STORED_NAMES = {
     "aligned_concat": "lanes pixels threads",
     "bitonic_sort": "threads",
+    "bulk_float_mma": "rows columns warpgroups teams stages resident split sharing per_unit box_bytes input "
+    "line_bytes",
     "bulk_mma": "rows columns warpgroups teams stages resident split sharing per_unit box_bytes input "
     "line_bytes",
     "cluster_attention": "keys split warpgroups",
@@ -146,6 +148,7 @@ STORED_NAMES = {
     "unfused_prologue": "prologue matmul",
     "warpgroup_attention": "keys split rows stages",
     "warpgroup_float_mma": "rows across split ranks depth ahead",
+    "warpgroup_halves_mma": "rows flat columns across split ranks chunks placed",
     "warpgroup_mma": "rows columns depth warps_down warps_across split stages",
     "winograd": "input_threads input_lanes output_threads output_lanes matmul",
 }

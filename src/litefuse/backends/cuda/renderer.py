@@ -324,6 +324,8 @@ class CudaRenderer(Renderer):
                 self.line(f"{self.TYPES[result.type]} {result.value} = {call};")
             case ir.Vote(result, condition):
                 self.line(f"bool {result.value} = __any_sync(0xffffffffu, {self.text(condition)});")
+            case ir.LargestInWarp(result, value):
+                self.line(f"uint {result.value} = __reduce_max_sync(0xffffffffu, {self.text(value)});")
             case ir.FloatMma(sums, a, b, b_floats):
                 operands = [f"{{{', '.join(map(self.text, side))}}}" for side in (a, b)]
                 function = self.helper(FLOAT_MMAS[b_floats])

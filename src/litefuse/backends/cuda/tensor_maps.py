@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from litefuse.backends.cuda.driver import check, cu
-from litefuse.lang.tensor_maps import TensorMap
+from litefuse.lang.tensor_maps import SWIZZLED_LINES, TensorMap
 
 MAP_BYTES = 128
 ELEMENTS = {1: "UINT8", 2: "UINT16", 4: "UINT32"}
@@ -25,7 +25,7 @@ def encoded(view: TensorMap, address: int, uniforms: tuple[int, ...]) -> bytes:
         list(map(cu.cuuint64_t, sizes)),
         list(map(cu.cuuint64_t, strides)),
     )
-    swizzle = f"{view.line_bytes}B" if view.is_swizzled else "NONE"
+    swizzle = f"{view.line_bytes}B" if view.line_bytes in SWIZZLED_LINES else "NONE"
     modes = (
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),

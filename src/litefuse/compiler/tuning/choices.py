@@ -28,6 +28,7 @@ from litefuse.kernels.fused.norm_matmul import FusedNormMatmul
 from litefuse.kernels.fused.pooled_dense import PooledDense
 from litefuse.kernels.fused.stem import FusedStem
 from litefuse.kernels.gemm.bulk.family import BulkMma
+from litefuse.kernels.gemm.bulk.float_family import BulkFloatMma
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.float_warpgroup import WarpgroupFloatMma
 from litefuse.kernels.gemm.fma_direct import DirectDot, DirectFma
@@ -36,6 +37,7 @@ from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, D
 from litefuse.kernels.gemm.mma_halves import DirectHalvesMma
 from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
 from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
+from litefuse.kernels.gemm.transposed.family import WarpgroupHalvesMma
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.lstm import GroupLstm
 from litefuse.kernels.lstm_teams import SequenceLstm, StepLstm
@@ -61,6 +63,7 @@ Choice: TypeAlias = Mapping[str, Any]
 FAMILY_NAMES: dict[type[Candidate], str] = {
     AlignedConcat: "aligned_concat",
     BitonicSort: "bitonic_sort",
+    BulkFloatMma: "bulk_float_mma",
     BulkMma: "bulk_mma",
     ClusterAttention: "cluster_attention",
     DeferredNorm: "deferred_norm",
@@ -101,6 +104,7 @@ FAMILY_NAMES: dict[type[Candidate], str] = {
     SequenceLstm: "sequence_lstm",
     SplitAttention: "split_attention",
     SplitMmaAttention: "split_mma_attention",
+    WarpgroupHalvesMma: "warpgroup_halves_mma",
     StagedDot: "staged_dot",
     StagedFloatMma: "staged_tf32_mma",
     StagedFma: "staged_fma",

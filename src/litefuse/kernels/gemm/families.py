@@ -8,11 +8,13 @@ from litefuse.kernels.gemm.mma_direct import DirectFloatMma, DirectIntegerMma, D
 from litefuse.kernels.gemm.mma_halves import DirectHalvesMma
 from litefuse.kernels.gemm.mma_staged import StagedFloatMma, StagedIntegerMma, StagedMma
 from litefuse.kernels.gemm.mma_warpgroup import IntegerWarpgroupMma, WarpgroupMma
+from litefuse.kernels.gemm.transposed.family import WarpgroupHalvesMma
 
 MATMULS: list[type[Candidate]] = [
     WarpgroupMma,
     StagedMma,
     DirectMma,
+    WarpgroupHalvesMma,
     WarpgroupFloatMma,
     StagedFloatMma,
     DirectFloatMma,

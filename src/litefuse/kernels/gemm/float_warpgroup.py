@@ -19,7 +19,7 @@ from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.cost import Work, microseconds
 from litefuse.kernels.gemm.halo import COLUMNS, WARPGROUP, WIDTH, Halo, HaloTile, halo_of
 from litefuse.kernels.gemm.operands import TF32
-from litefuse.kernels.gemm.problem import as_gemm
+from litefuse.kernels.gemm.problem import as_gemm, earns_a_form
 from litefuse.kernels.search_space import SearchSpace, combinations, minimum, where
 from litefuse.lang import Builder, Expr, Type, Variable
 from litefuse.lang.clusters import named_barrier, uniform
@@ -60,6 +60,8 @@ class WarpgroupFloatMma(SearchSpace):
         insist(gemm.k > RUN and gemm.m > 16 and gemm.n > 16, "the matmul is too small to stage")
         insist(is_fixed(as_gemm(task).k), "it assumes a fixed depth")
         insist(gemm.a_cost <= 2, "the input is costly to compute")
+        has_better = earns_a_form(task) and gemm.k > 2 * RUN and gemm.a_run >= 4 and as_gemm(task).is_even
+        insist(not has_better, "three products of fp16 halves are faster")
         halo = halo_of(task)
         lines, turn = halo.hint[1], _turn(halo)
         # Only the least size that reaches each count of tiles, or of stages.
@@ -137,7 +139,7 @@ class WarpgroupFloatMma(SearchSpace):
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, halo = Builder(task.capabilities, spends_registers=True), halo_of(task)
-        tile = HaloTile(k, task, self.rows, self.across, self.split, self.ranks)
+        tile = HaloTile(k, task, halo, (self.rows, self.across, self.split, self.ranks, 2))
         turn, stages, weight = _turn(halo), self._stages(halo), as_gemm(task).b()
         turns, first_stage = halo.taps * self.depth // turn // self.split, tile.rank * stages
         staged, laps = _SplitInput(k, tile, halo, self.rows, self.depth, min(stages, 2)), turns // self.ahead
@@ -153,7 +155,7 @@ class WarpgroupFloatMma(SearchSpace):
             tap, own = tap_and_turn(within)
             first = tap * halo.channels + (first_stage + stage) * self.depth + own * turn + tile.quarter * 4
             depths = [first + (start + i) for start in range(0, turn, RUN) for i in range(4)]
-            values = [weight(k, tile.batch, tile.column + i, x) for x in depths for i in (0, 8)]
+            values = [weight(k, tile.batch, tile.column + i, x) for x in depths for i in (0, 1)]
             k.start_loads(values)
             return values
 

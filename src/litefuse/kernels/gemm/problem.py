@@ -15,6 +15,7 @@ from litefuse.ir.ops.linear import ByteOperands, Conv
 from litefuse.ir.sizes import common_divisor, hint
 from litefuse.kernels.candidate import Task, insist
 from litefuse.kernels.epilogue import OutputSlot
+from litefuse.kernels.gemm.bulk.halves import are_even
 from litefuse.kernels.gemm.halves import fit_halves
 from litefuse.kernels.gemm.integers import column_terms, image_word, weight_words
 from litefuse.kernels.gemm.packing import Layout, canonical_tile, packed, read_packed
@@ -27,6 +28,7 @@ from litefuse.lang.packed_bytes import BYTES, ONES
 from litefuse.lang.short_floats import are_moderate, are_short
 
 FP16_MAX = float(np.finfo(np.float16).max)
+FEWEST_PRODUCTS, FEWEST_OF_BYTES, LONGEST_PROMPT = 10**7, 2 * 10**8, 2048
 
 
 def _fits_fp16(weights: Array) -> bool:
@@ -142,6 +144,11 @@ class Gemm(ABC):
     def fits_halves(self) -> bool:
         """Whether B is weights that pairs of fp16 values can stand for."""
         return self.weights is not None and self.weights.fact(fit_halves)
+
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether B is weights for which the input's pairs of fp16 values may share a scale."""
+        return self.weights is not None and self.weights.fact(are_even)
 
     @functools.cached_property
     def a_cost(self) -> int:
@@ -353,6 +360,17 @@ class _MatMul(Gemm):
 
     def _slot(self, k: Builder, batch: Expr, row: Expr, column: Expr, where: Expr) -> OutputSlot:
         return self.task.outputs[0].slot(k, (self.batch, self.m, self.n), (batch, row, column), where)
+
+
+def earns_a_form(task: Task) -> bool:
+    """Whether a family with a form of its own for the weights may get the task by its estimate.
+
+    Small layers gain nothing, and a language model can't afford its weights twice.
+    """
+    gemm = as_gemm(task).hint
+    fewest = FEWEST_OF_BYTES if gemm.as_bytes else FEWEST_PRODUCTS
+    is_large = gemm.batch * gemm.m * gemm.n * gemm.k >= fewest
+    return is_large and (task.op.name != "fully_connected" or gemm.m > LONGEST_PROMPT)
 
 
 def as_gemm(task: Task) -> Gemm:

@@ -160,6 +160,8 @@ class _Stages:
         known = as_gemm(task).b_floats
         as_gemm(self.matmul).b_floats = Floats.MODERATE if known is Floats.SHORT else known
         as_gemm(self.matmul).fits_halves = task.capabilities.float_halves and as_gemm(task).fits_halves
+        # The transforms may make a weight zero, but no outlier comes this far.
+        as_gemm(self.matmul).is_even = task.capabilities.warpgroup_mma and as_gemm(task).is_even
 
         proposed = [x for x in likeliest(MATMULS, self.matmul, MATMULS_OFFERED) if x.is_default(self.matmul)]
         traffic = self._traffic(

@@ -7,7 +7,7 @@ import numpy as np
 
 from litefuse._support.numeric import Array
 from litefuse.lang.simulator.memory import Fault
-from litefuse.lang.tensor_maps import Im2col, TensorMap
+from litefuse.lang.tensor_maps import SWIZZLED_LINES, Im2col, TensorMap
 
 
 def box_elements(
@@ -52,7 +52,7 @@ def box_in_shared(view: TensorMap, start: int) -> Array:
     if start * view.itemsize % 128:
         raise Fault("a box in shared memory isn't aligned to 128 bytes")
     plain = start + np.arange(math.prod(view.box))
-    return swizzled(plain, view.itemsize, view.line_bytes) if view.is_swizzled else plain
+    return swizzled(plain, view.itemsize, view.line_bytes) if view.line_bytes in SWIZZLED_LINES else plain
 
 
 def swizzled(index: Array, itemsize: int, line_bytes: int) -> Array:

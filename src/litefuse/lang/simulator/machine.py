@@ -122,6 +122,9 @@ class Machine:
             case ir.Vote(result, condition):
                 self._together(WARP, "vote")
                 self._registers[result.value] = self._each(condition).reshape(-1, WARP).any(1).repeat(WARP)
+            case ir.LargestInWarp(result, value):
+                self._together(WARP, "warp's maximum")
+                self._registers[result.value] = self._each(value).reshape(-1, WARP).max(1).repeat(WARP)
             case ir.Mma():
                 self._mma(statement)
             case ir.LoadMatrices():

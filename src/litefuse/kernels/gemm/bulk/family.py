@@ -11,13 +11,14 @@ import numpy as np
 
 from litefuse._support.numeric import ceil_div, round_up
 from litefuse.ir.sizes import is_fixed
-from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.cost import weighted
 from litefuse.kernels.gemm.bulk.cost import pipeline_terms
 from litefuse.kernels.gemm.bulk.inputs import INPUTS, Input, PaddedRows, Squares, TapByTap
 from litefuse.kernels.gemm.bulk.problem import Problem, problem_of
 from litefuse.kernels.gemm.bulk.results import board_bytes
 from litefuse.kernels.gemm.bulk.schedule import SPARE_REGISTERS, STEP_BYTES, Pipeline, Schedule
+from litefuse.kernels.gemm.problem import earns_a_form
 from litefuse.kernels.search_space import combinations, minimum, where
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder
@@ -37,7 +38,6 @@ FEWEST_STAGES = 3
 IN_COMPANY = 0.78
 """It takes few threads and registers, so kernels of other branches run beside it."""
 BARRIER_BYTES = 2048
-FEWEST_PRODUCTS, FEWEST_OF_BYTES, LONGEST_PROMPT = 10**7, 2 * 10**8, 2048
 OFFERED = 24
 """The best settings by estimate. The tuner would hardly get further."""
 
@@ -52,9 +52,14 @@ class BulkMma(Schedule, Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterable[Candidate]:
         if cls not in task.notes:
+            cls._insist_on(task)
             task.notes[cls] = dict(cls.ranked(task))
         proposed: dict[Candidate, float] = task.notes[cls]
         return proposed.keys()
+
+    @classmethod
+    def _insist_on(cls, task: Task) -> None:
+        insist(not problem_of(task).of_floats, "tensor cores round their inputs to fp16")
 
     @classmethod
     def ranked(cls, task: Task, most: int = OFFERED) -> list[tuple[BulkMma, float]]:
@@ -64,7 +69,7 @@ class BulkMma(Schedule, Candidate):
             list[tuple[BulkMma, float]](),
             list[tuple[BulkMma, float]](),
         )
-        for kind in _inputs_for(problem):
+        for kind in inputs_for(problem):
             many: Any = cls._settings(task, INPUTS.index(kind))
             times = many._microseconds(task)
             order = np.argsort(times, kind="stable")
@@ -136,10 +141,7 @@ class BulkMma(Schedule, Candidate):
         return self._microseconds(task) if known is None else known
 
     def is_default(self, task: Task) -> bool:
-        """Small layers gain nothing, and a language model can't afford its weights in a second form."""
-        gemm, op = problem_of(task).gemm, problem_of(task).conv.op
-        is_large = gemm.m * gemm.n * gemm.k >= (FEWEST_OF_BYTES if gemm.as_bytes else FEWEST_PRODUCTS)
-        return is_large and (op.name != "fully_connected" or gemm.m > LONGEST_PROMPT)
+        return earns_a_form(problem_of(task).conv)
 
     def own_weights(self, task: Task) -> Memory:
         return problem_of(task).weights(self._source(task), self.columns)
@@ -156,7 +158,7 @@ class BulkMma(Schedule, Candidate):
         return [k]
 
 
-def _inputs_for(problem: Problem) -> list[type[Input]]:
+def inputs_for(problem: Problem) -> list[type[Input]]:
     """Padded rows have the image's width in every MMA's operand, so that must be fixed."""
     window = problem.image.window
     if window.stride != (1, 1) or max(window.extent(0), window.extent(1)) > 32:

@@ -61,13 +61,23 @@ class Input(ABC):
         return self.chunks * self.window.taps // self.taps
 
     @property
+    def block_lines(self) -> int:
+        """Those that one block reads."""
+        return self.copied_lines - self.rows + BLOCK
+
+    @property
     def stage_bytes(self) -> int:
         return round_up(self.copied_lines * self.line_bytes, SWIZZLE_BYTES)
+
+    @property
+    def plane(self) -> int:
+        """The channels of one box. Tap by tap, a stage may have several boxes, one after the other."""
+        return math.gcd(self.line_bytes, 128) // self.image.memory.dtype.itemsize
 
     def declare(self, k: Builder, stages: int) -> None:
         memory = self.image.memory
         self._k, self._stage = k, self.stage_bytes // memory.dtype.itemsize
-        self._shared: Shared = k.shared(memory.dtype, stages * self._stage)
+        self.shared: Shared = k.shared(memory.dtype, stages * self._stage)
         self._tensor = k.parameter(
             memory, memory.dtype, memory.size, Space.CONSTANT if memory.contents else Space.INPUT
         )
@@ -92,8 +102,8 @@ class Input(ABC):
         """The matmul's row that a tile's row stands for, and whether it does. It may lie past the last."""
 
     def _lines(self, stage: Expr, line: Expr, pitch: int = 8) -> Lines:
-        start = stage * self._stage + line * self.channels
-        return Lines(self._shared.buffer, start, line_bytes=self.line_bytes, pitch=pitch)
+        start = stage * self._stage + line * self.plane
+        return Lines(self.shared.buffer, start, line_bytes=self.line_bytes, pitch=pitch)
 
     def _shift(self, tap: int, width: int) -> int:
         """The lines from a window's first tap to this one, in a patch of this width."""
@@ -115,7 +125,7 @@ class TapByTap(Input):
         return self.rows
 
     def _make_boxes(self) -> Boxes:
-        window, box, channels = self.window, (self.rows, self.channels), self.image.shape[3]
+        window, box, channels = self.window, (self.rows, self.plane), self.image.shape[3]
         if is_pointwise(window):
             return Boxes(self._k, self._tensor, (math.prod(self.image.pixels), channels), (channels,), box)
         (top, bottom), (left, right) = window.padding
@@ -124,13 +134,14 @@ class TapByTap(Input):
 
     def load(self, tile: Expr, turn: Expr, stage: Expr, barrier: Element) -> None:
         window, (chunk, tap), top = self.window, divmod(turn, self.window.taps), tile * self.rows
-        target = self._shared, stage * self._stage, barrier
-        if is_pointwise(window):
-            self._boxes.load((top, chunk * self.channels), *target)
-            return
-        number, y, x = self._k.unravel(top, self.image.pixels)
-        offsets = [n * step for n, step in zip(divmod(tap, window.size[1]), window.dilation, strict=True)]
-        self._boxes.load((number, *window.source(y, x, 0, 0), chunk * self.channels), *target, offsets)
+        corner, offsets = [top], []
+        if not is_pointwise(window):
+            number, y, x = self._k.unravel(top, self.image.pixels)
+            corner = [number, *window.source(y, x, 0, 0)]
+            offsets = [n * step for n, step in zip(divmod(tap, window.size[1]), window.dilation, strict=True)]
+        for first in range(0, self.channels, self.plane):
+            target = self.shared, stage * self._stage + first * self.rows, barrier
+            self._boxes.load((*corner, chunk * self.channels + first), *target, offsets)
 
     def lines(self, stage: Expr, block: Expr, tap: int) -> Lines:
         return self._lines(stage, block * BLOCK)
@@ -176,7 +187,7 @@ class PaddedRows(Input):
     def load(self, tile: Expr, turn: Expr, stage: Expr, barrier: Element) -> None:
         number, y, x = self._pixel(tile * self.rows)
         corner = number, *self.window.source(y, x, 0, 0), turn * self.channels
-        self._boxes.load(corner, self._shared, stage * self._stage, barrier, (0, 0))
+        self._boxes.load(corner, self.shared, stage * self._stage, barrier, (0, 0))
 
     def lines(self, stage: Expr, block: Expr, tap: int) -> Lines:
         return self._lines(stage, block * BLOCK + self._shift(tap, self._width))
@@ -205,7 +216,11 @@ class Squares(Input):
 
     @property
     def copied_lines(self) -> int:
-        return self.rows // BLOCK * math.prod(self._patch)
+        return self.rows // BLOCK * self.block_lines
+
+    @property
+    def block_lines(self) -> int:
+        return math.prod(self._patch)
 
     @property
     def stage_bytes(self) -> int:
@@ -223,7 +238,7 @@ class Squares(Input):
             number, y, x = self._corner(tile, block)
             corner = number, *self.window.source(y, x, 0, 0), turn * self.channels
             start = stage * self._stage + block * self._pitch * self.channels
-            self._boxes.load(corner, self._shared, start, barrier)
+            self._boxes.load(corner, self.shared, start, barrier)
 
     def lines(self, stage: Expr, block: Expr, tap: int) -> Lines:
         return self._lines(stage, block * self._pitch + self._shift(tap, self._patch[1]), self._patch[1])

@@ -36,8 +36,9 @@ Slots: TypeAlias = Callable[[Expr, Expr, Expr], UnitSlot]
 class Unit(NamedTuple):
     strip: Expr
     """Which 16 rows of the tile."""
-    run: int
+    run: Expr | int
     sums: list[Variable]
+    exists: Expr | bool = True
 
 
 def own_columns(k: Builder, columns: int) -> list[Expr]:
@@ -70,10 +71,14 @@ def _start_tensor_loads(k: Builder, slots: Iterable[UnitSlot]) -> None:
 class OwnResults:
     """Each thread writes the sums that it holds."""
 
-    def __init__(self, k: Builder, slots: Slots, units: list[Unit], early: int) -> None:
-        """The loads for `early` units start now."""
+    def __init__(
+        self, k: Builder, slots: Slots, units: list[Unit], early: int, constants: bool = False
+    ) -> None:
+        """The loads for `early` units start now: those of tensors, and perhaps of constants."""
         self._k, self._units, self._early = k, units, early
-        self._slots = [_slot(k, slots, unit.strip, k.value(unit.run), k.value(True)) for unit in units]
+        self._slots = [_slot(k, slots, unit.strip, k.value(unit.run), k.value(unit.exists)) for unit in units]
+        if constants:
+            k.start_loads(operand for slot in self._slots[:early] for operand in slot.operands)
         _start_tensor_loads(k, self._slots[:early])
 
     def write(self) -> None:
@@ -125,14 +130,14 @@ class SplitResults:
 
     def write(self) -> None:
         k, board = self._k, self._board
-        for strip, run, sums in self._units:
+        for strip, run, sums, exists in self._units:
             place, owner = divmod(strip * board.runs + run, k.cluster)
             values, is_ours = [variable.get() for variable in sums], owner.equals(board.cluster.rank)
             own = [self._index(place, board.cluster.rank, number) for number in range(len(sums))]
-            with k.when(~is_ours):
+            with k.when(~is_ours & exists):
                 for i in range(0, len(sums), 4):
                     board.cluster.store(board.shared, own[i], owner, values[i : i + 4], board.arrived[place])
-            with k.when(is_ours):
+            with k.when(is_ours & exists):
                 for index, value in zip(own, values, strict=True):
                     board.shared[index] = value
                 board.arrived.arrive(place)

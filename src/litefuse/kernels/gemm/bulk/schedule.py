@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from litefuse._support.numeric import ceil_div
 from litefuse.ir.sizes import smaller
 from litefuse.kernels.gemm.bulk.boxed import ResultBoxes, Tensors
@@ -108,7 +106,7 @@ class Pipeline:
         self._jobs = ceil_div(self._input.tiles, s.sharing) * self._across
         """Each is one tile for every group that shares."""
         self._clusters = clusters_for(s, self._jobs, self._across, k.capabilities.compute_units)
-        wanted = s.sums * (1 + product.operand_registers) + SPARE_REGISTERS
+        wanted = self._wanted_registers()
         self._moves_registers = wanted > s.even_registers < s.most_registers and s.per_unit < 2
         self._registers = (
             s.most_registers if self._moves_registers else s.even_registers // max(1, s.per_unit)
@@ -132,12 +130,18 @@ class Pipeline:
         if self._refills:
             self._empty = clusters.Barriers(k, s.stages, 4 * s.warpgroups * s.sharing)
         if s.teams > 1:
-            self._may_start = clusters.Barriers(k, s.teams, 4 * s.warpgroups)
+            self._declare_teams()
         if s.split > 1:
             self._board = Board(k, self._cluster, product.start(k.value(0)).type.dtype, s.rows, s.columns)
         self._boxes = product.boxed and ResultBoxes(
             k, product.boxed, s.teams * s.rows, s.columns, self._warps
         )
+
+    def _wanted_registers(self) -> float:
+        return self._schedule.sums * (1 + self._product.operand_registers) + SPARE_REGISTERS
+
+    def _declare_teams(self) -> None:
+        self._may_start = clusters.Barriers(self._k, self._schedule.teams, 4 * self._schedule.warpgroups)
 
     def trace(self, has_company: bool) -> None:
         """Without other branches' kernels to share it with, a group takes a compute unit for itself.
@@ -147,8 +151,7 @@ class Pipeline:
         k, s, moves = self._k, self._schedule, self._moves_registers
         if not has_company:
             k.start_next_kernel()
-            if (lacking := k.capabilities.shared_bytes // 2 + 2048 - s.shared_bytes(self._input)) > 0:
-                k.shared(np.uint8, lacking)
+            k.spreads = True
         if s.sharing > 1:
             self._cluster.barrier(releases=False)
         else:

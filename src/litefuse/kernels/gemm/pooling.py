@@ -1,5 +1,4 @@
-"""A convolution and the 2×2 max pool of its result. A thread has two rows of a square, and its neighbour the
-next column, so the pool needs no memory."""
+"""A convolution and the 2×2 max pool of its result, which a kernel takes from its sums in registers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +8,7 @@ from litefuse.ir.ops.linear import Conv
 from litefuse.ir.ops.pooling import MaxPool
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.candidate import FusionPattern, Task
-from litefuse.kernels.epilogue import Destination, Epilogue, OutputSlot, operands_of
-from litefuse.kernels.gemm.bulk.results import UnitSlot
+from litefuse.kernels.epilogue import Destination, Epilogue, OutputSlot
 from litefuse.kernels.views import Index, Memory
 from litefuse.lang import Builder, Expr
 
@@ -52,26 +50,18 @@ class Pooling:
         self.conv = replace(conv, outputs=[Epilogue(places, epilogue.ops)], notes={})
         """The same convolution, whose result for the pool stays in registers."""
 
-    def slot(
-        self, k: Builder, slots: Sequence[OutputSlot], pixel: Sequence[Expr], column: Expr, where: Expr
-    ) -> UnitSlot:
-        """`slots` are the convolution's, for 8 channels of this pixel and of the one below."""
-        (number, y, x), shape = pixel, self._pool.shape
-        at, is_odd = (number, y // 2, x // 2), (x % 2).equals(1)
-        where &= (number < shape[0]) & (at[1] < shape[1]) & (at[2] < shape[2])
-        channels = [column + x % 2 * 4 + i for i in range(4)]
-        pooled = [self._pool.outputs[0].slot(k, shape, (*at, c), where & (c < shape[3])) for c in channels]
+    def pooled_slot(self, k: Builder, at: Sequence[Expr], where: Expr) -> OutputSlot:
+        shape = self._pool.shape
+        for coordinate, size in zip(at, shape, strict=True):
+            where &= coordinate < size
+        return self._pool.outputs[0].slot(k, shape, at, where)
 
-        def write(sums: Sequence[Expr]) -> None:
-            values = self._collector.values = []
-            for slot, value in zip(slots, sums, strict=True):
-                slot.write(value)
-            larger = list(map(k.max, values[:8], values[8:]))
-            # Each of two neighbours finishes half of the channels.
-            halves = list(zip(larger[:4], larger[4:], strict=True))
-            theirs = [k.shuffle(k.select(is_odd, first, second), 4) for first, second in halves]
-            for slot, (first, second), other in zip(pooled, halves, theirs, strict=True):
-                largest = k.max(k.select(is_odd, second, first), other)
-                slot.write(k.max(largest, float("-inf")))  # which a pool of nothing but NaN gives
+    def results(self, slots: Sequence[OutputSlot], sums: Sequence[Expr]) -> list[Expr]:
+        """Writes the convolution's slots, and gives what the pool would read there."""
+        values = self._collector.values = []
+        for slot, value in zip(slots, sums, strict=True):
+            slot.write(value)
+        return values
 
-        return UnitSlot(operands_of([*slots, *pooled]), write)
+    def write(self, k: Builder, slot: OutputSlot, largest: Expr) -> None:
+        slot.write(k.max(largest, float("-inf")))  # which a pool of nothing but NaN gives
