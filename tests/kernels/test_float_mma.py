@@ -109,10 +109,27 @@ def test_infinities_and_nan_reach_only_their_windows(answers, stored):
     np.testing.assert_allclose(got.clip(-LARGEST, LARGEST), want, atol=1e-4)  # as LiteRT clamps
 
 
+@pytest.mark.parametrize("weight", [0, 1e-25])
+def test_a_huge_input_that_counts_for_little_costs_the_others_no_digits(target, weight):
+    """Under one scale with it, they would vanish."""
+
+    def lopsided(g):
+        x, weights = g.uniform((1, 24, 24, 48)), g.uniform((64, 3, 3, 48))
+        x[..., 5] *= np.float32(1e25)
+        weights[..., 5] *= np.float32(weight)
+        return conv(g.given(x), weights=weights, bias=False)
+
+    case = Case("lopsided", lopsided)
+    with target.open(case.model) as model:
+        (got,), want = model(*case.inputs), case.expected[0][0]
+    assert np.linalg.norm(got - want) < 3e-6 * np.linalg.norm(want)
+
+
 @pytest.mark.parametrize("name", variants("deep_window"))
-def test_warpgroups_on_a_device_that_a_layer_fills(target, name):
+@pytest.mark.parametrize("kind", ["float", "halves"])
+def test_warpgroups_on_a_device_that_a_layer_fills(target, name, kind):
     """Only there do they get long loops, several stages, and wide tiles."""
-    (family,) = (x for x in FAMILIES if x.name == "warpgroup float mma")
+    (family,) = (x for x in FAMILIES if x.name == f"warpgroup {kind} mma")
     if not family.suits(target.device().capabilities):
         pytest.skip("needs a GPU with warpgroup MMAs")
     for draw in range(9 if target.needs_gpu else 1):

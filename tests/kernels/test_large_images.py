@@ -33,7 +33,18 @@ def block(g):
     return conv(depthwise(conv(g.input(SHAPE), 32, activation="RELU"), stride=2), 8)
 
 
-BUILDS = {"bulk mma": bulk_layers, "fused stem": stem, "streamed inverted residual": block}
+def pooled_layers(g):
+    x, _ = stored(g, (*SHAPE[:3], 40))
+    return pool(conv(x, 24, 3), "MAX", 2, padding="VALID"), conv(x, 16, 3, stride=2, padding="VALID")
+
+
+BUILDS = {
+    "bulk mma": bulk_layers,
+    "bulk float mma": pooled_layers,
+    "warpgroup halves mma": pooled_layers,
+    "fused stem": stem,
+    "streamed inverted residual": block,
+}
 each_family = pytest.mark.parametrize("name", BUILDS)
 each_hopper = pytest.mark.parametrize("hopper", HOPPERS, ids=lambda target: target.name)
 
@@ -44,13 +55,13 @@ def compare(hopper, name, inputs, **options):
     if not family.suits(hopper.device().capabilities):
         pytest.skip("needs a GPU with warpgroup MMAs")
     file, device = build_model(BUILDS[name]), ForcedDevice(hopper.device(), family, compute_units=3)
-    forced = Target("forced", lambda: device, "fp16")
+    forced = Target("forced", lambda: device, family.precisions[-1])
     with (
         closing(forced.open(file, **options)) as model,
         closing(NUMPY.open(file, fallback=True)) as reference,
     ):
         for x in inputs:
-            assert_outputs_match(model(x), reference(x), tolerance("fp16", 3), str(device.forced))
+            assert_outputs_match(model(x), reference(x), tolerance(forced.precision, 3), str(device.forced))
     assert device.forced
     return device
 
