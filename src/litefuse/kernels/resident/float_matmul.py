@@ -16,7 +16,7 @@ from litefuse._support.numeric import ceil_div, even_share, round_up
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.epilogue import OutputSlot, operands_of
 from litefuse.kernels.fused.parts import unshaped
-from litefuse.kernels.gemm.bulk.halves import STEP, ScaledRows, column_scales
+from litefuse.kernels.gemm.bulk.halves import STEP, ScaledRows, column_scales, growth
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.resident.float_weights import LINE_BYTES, in_steps
 from litefuse.kernels.resident.matmul import Placing
@@ -24,7 +24,7 @@ from litefuse.kernels.teams import pairwise
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr, Space, clusters
 from litefuse.lang.cluster_ir import Element
-from litefuse.lang.ir import WARP, Lines
+from litefuse.lang.ir import WARP, Floats, Lines
 from litefuse.lang.tracer import Shared
 
 STRIPS, WARPGROUPS = 4, 2
@@ -143,7 +143,8 @@ class FloatMatmul:
         assert gemm.weights
         slot = self.unscaled_slot(line, column, where)
         scale = column_scales(gemm.weights, gemm.n).at(k, (gemm.n,), [column], column < gemm.n)
-        return OutputSlot([*slot.operands, scale], lambda value: slot.write(value * scale))
+        factor = scale * growth(self.tiling.steps, gemm.b_floats is Floats.SHORT)
+        return OutputSlot([*slot.operands, scale], lambda value: slot.write(value * factor))
 
     def unscaled_slot(self, line: Expr, column: Expr, where: Expr) -> OutputSlot:
         row = self.top + self.rank * self.tiling.owned + line

@@ -3,7 +3,7 @@
 import numpy as np
 
 from litefuse._support.numeric import Array, ceil_div, round_up
-from litefuse.kernels.gemm.bulk.halves import STEP, TOP, _exponents
+from litefuse.kernels.gemm.bulk.halves import BLOCK_VALUES, STEP, scaled_halves
 from litefuse.kernels.gemm.problem import Gemm
 from litefuse.kernels.views import Derived, Memory
 
@@ -11,6 +11,8 @@ LINE_BYTES = 4 * STEP
 """A column's high parts of one step, and then its low ones."""
 MOST_COLUMNS = 128
 """Of a tile. The last one may read so many lines past the end."""
+ORDER = np.arange(STEP).reshape(2, 2, 4).swapaxes(1, 2).ravel()
+"""A matrix load gives a thread every fourth depth, and an MMA takes them in pairs."""
 
 
 def in_steps(gemm: Gemm) -> Memory:
@@ -21,16 +23,18 @@ def in_steps(gemm: Gemm) -> Memory:
     shape = steps * columns + MOST_COLUMNS, STEP
 
     def pack(values: Array) -> Array:
-        rows, scaled = values.reshape(n, k), np.zeros((columns, steps * STEP), np.float32)
-        np.multiply(rows, np.ldexp(np.float32(1), TOP - _exponents(rows))[:, None], scaled[:n, :k])
-        high = scaled.astype(np.float16)
-        lines = np.zeros(shape, np.float32)
-        chunks = lines[: steps * columns].view(np.float16).reshape(steps, -1, 4, 2, 4, 4, 2)
-        for part, halves in enumerate((high, (scaled - high).astype(np.float16))):
-            # A matrix load gives a thread every fourth depth, and an MMA takes them in pairs.
-            depths = halves.reshape(-1, 4, 2, steps, 2, 2, 4).transpose(1, 4, 5, 3, 0, 2, 6)
-            for swizzle, chunk, odd in np.ndindex(4, 2, 2):
-                chunks[:, :, swizzle, :, (2 * part + chunk) ^ swizzle, :, odd] = depths[swizzle, chunk, odd]
+        """A few columns at a time, within the processor's cache."""
+        rows, lines = values.reshape(n, 1, k), np.zeros(shape, np.float32)
+        chunks = lines[: steps * columns].view("V16").reshape(steps, -1, 4, 2, 4)
+        count = round_up(ceil_div(BLOCK_VALUES, k), 8)
+        for first in range(0, n, count):
+            halves = scaled_halves(
+                rows[first : first + count], (min(count, columns - first), 1, steps * STEP), 1
+            )
+            own = np.take(halves.reshape(-1, STEP), ORDER, axis=1).view("V16").reshape(2, -1, 4, 2, steps, 2)
+            source, target = own.transpose(2, 0, 5, 4, 1, 3), chunks[:, first // 8 : (first + count) // 8]
+            for swizzle, chunk in np.ndindex(4, 4):
+                target[:, :, swizzle, :, chunk ^ swizzle] = source[swizzle, chunk // 2, chunk % 2]
         return lines
 
     label = f"steps {n}x{k}"
