@@ -92,7 +92,8 @@ def _rebuild(
     if not np.isfinite(bias.astype(np.float32)).all():
         return declined("the bias wouldn't be finite")
     if weights is not old:
-        before, after = (np.abs(_filters(conv, each)).max(1) for each in (old, weights))
+        rows = (_filters(conv, each) for each in (old, weights))
+        before, after = (np.maximum(each.max(1), -each.min(1)) for each in rows)
         if not (
             (np.minimum(before, 16 * FP16.tiny) <= after) & (after <= np.maximum(before, FP16.max))
         ).all():
@@ -154,10 +155,10 @@ class AffineBeforeConv(SequenceTransformation):
             bias = bias + weights.sum((0, 1, 2), np.float64) * offset
         else:
             groups = depth // weights.shape[3]
-            scale, offset = (
-                np.repeat(array.reshape(groups, 1, 1, -1), channels // groups, 0) for array in affine[1:]
-            )
-            bias = bias + (weights * offset).sum((1, 2, 3), np.float64)
+            times = channels // groups if groups > 1 else 1
+            scale, offset = (np.repeat(array.reshape(groups, 1, 1, -1), times, 0) for array in affine[1:])
+            if offset.any():
+                bias = bias + (weights * offset).sum((1, 2, 3), np.float64)
         return _rebuild(graph, conv, affine.x, weights, _scaled(weights, scale), bias, conv.output)
 
 

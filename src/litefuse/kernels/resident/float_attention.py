@@ -106,5 +106,8 @@ class FloatAttention(Blocking, Candidate):
         heads = heads_of(task)
         return heads.margins is None and hint(heads.rows) >= FEW_ROWS
 
+    def code_size(self, task: Task) -> float:
+        return 20 * self.keys
+
     def trace(self, task: Task) -> Sequence[Builder]:
         return [FloatKernel(task, self, self._leaves_registers(heads_of(task))).trace()]

@@ -126,6 +126,9 @@ class ResidentFloatMma(FloatTiling, Candidate):
         dense = self._dense(task)
         return as_gemm(dense).hint.m >= FEW_ROWS and self._waves(dense) == 1
 
+    def code_size(self, task: Task) -> float:
+        return 200 + self.columns * (2 + task.outputs[0].cost)
+
     def own_weights(self, task: Task) -> Memory | None:
         return in_steps(as_gemm(self._dense(task)))
 
