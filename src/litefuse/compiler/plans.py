@@ -1,6 +1,6 @@
 """Gives a graph its plan for a device: tuned if asked, and with kernels that the driver accepts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future, wait
 
 from litefuse._support.options import Options
@@ -38,19 +38,20 @@ def template_for(
     """
 
     def attempt(fit: Fit) -> tuple[Template, list[Function]]:
-        jobs: list[Future[object]] = []
+        jobs: dict[Hashable, Future[object]] = {}
 
         def on_kernel(kernel: Kernel) -> None:
             """A job's error comes again when the kernel is compiled for good."""
-            if job := device.precompiler(kernel):
-                jobs.append(threads.submit(job))
+            job, key = device.precompiler(kernel), tuple(kernel.sources.values()) or kernel
+            if job and key not in jobs:  # tasks that differ may still print the same source
+                jobs[key] = threads.submit(job)
 
         template = build_template(
             graph, fit.capabilities, fp16, sizes, fit.chooser(choose), on_kernel, merges_tiny, is_open
         )
         if device.runs_every_kernel:
             return template, []
-        wait(jobs)
+        wait(jobs.values())
         return template, functions_for(device, template.plan().launches)
 
     return fitted(device.capabilities, attempt)
