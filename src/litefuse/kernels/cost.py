@@ -142,9 +142,9 @@ WEIGHTS: dict[str, tuple[float, ...]] = {
     "resident fetch": (1.176, 0.941),
     "resident ring": (0.988, 0.791, 0.07),
     "resident ring's waits": (0.07, 0.75, 3),
-    "resident float mma": (0.1, 1.07, 1.2, 1, 0.12, 0.3, 0.25, 0.2, 0.1, 0.03, 0.35, 0.3, 1.3),
-    "resident float norm": (0.1, 1.07, 1.86, 1, 0.12, 0.3, 0.25, 0.2, 0.1, 0.06, 0.35, 0.3, 1.3),
-    "float attention": (1.5, 0.1, 2.1, 1.2, 1.6, 1.6, 1.6, 0.4, 0.2),
+    "resident float mma": (0.1, 1.07, 1.2, 1, 0.12, 0.25, 0.3, 0.25, 0.2, 0.1, 0.03, 0.35, 0.3, 1.3),
+    "resident float norm": (0.1, 1.07, 1.86, 1, 0.12, 0.25, 0.3, 0.25, 0.2, 0.1, 0.06, 0.35, 0.3, 1.3),
+    "float attention": (1.5, 0.1, 2.1, 1.2, 1.6, 0.6, 1.6, 0.4, 0.2),
     "cluster attention": (1.25, 0.33, 0.15, 0.185, 0.185, 0.259, 0.065, 0.065, 0.091, 0.55, 0.48),
 }  # fmt: skip
 """Microseconds for each of the terms, by family or by part of one, and none for those left out at the end.

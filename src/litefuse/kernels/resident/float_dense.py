@@ -110,6 +110,7 @@ class ResidentFloatMma(FloatTiling, Candidate):
             steps * ceil_div(self.rows, 8) / 100,
             3 * steps * max(self.columns / 2, 16) / CYCLES_A_MICROSECOND,
             turns,
+            (turns - 1) * (self.steps < 4),  # such a turn is shorter than the copy for the next
             self.columns / 100,
             self.split > 1,
             sent,
