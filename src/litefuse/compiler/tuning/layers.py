@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from itertools import accumulate
 from weakref import WeakSet
 
 from litefuse.backends.interface import KernelDevice
@@ -45,6 +46,9 @@ class Layers:
     def accepted(self, task: Task) -> Sequence[Candidate]:
         return self._equal.candidates(task).accepted
 
+    def estimate(self, task: Task) -> float:
+        return self._equal.candidates(task).microseconds
+
     def choice(self, task: Task) -> Candidate:
         return self._choose(task, self.accepted(task))
 
@@ -68,15 +72,9 @@ class Layers:
         )
         return [*reversed(before), task, *after]
 
-    def _briefly(self, task: Task, others: Iterable[Task]) -> list[Task]:
-        taken, microseconds = [], self._equal.candidates(task).microseconds
-        for other in others:
-            if (
-                microseconds := microseconds + self._equal.candidates(other).microseconds
-            ) > REACH_MICROSECONDS:
-                break
-            taken.append(other)
-        return taken
+    def _briefly(self, task: Task, others: Sequence[Task]) -> list[Task]:
+        room, totals = REACH_MICROSECONDS - self.estimate(task), accumulate(map(self.estimate, others))
+        return [other for other, total in zip(others, totals, strict=True) if total <= room]
 
     def is_traced(self, task: Task) -> bool:
         return task in self._chosen
