@@ -116,6 +116,20 @@ def test_integers_are_litert_s_to_the_bit(own, dtype, spread):
 
 
 @on("simulator_fp32")
+def test_a_keyword_spotter_is_one_launch_by_the_estimates(own, monkeypatch):
+    def build(g):
+        x = conv(g.input((1, 49, 10, 1)), 64, (10, 4), stride=2, activation="RELU")
+        for _ in range(4):
+            x = conv(depthwise(x, activation="RELU"), 64, activation="RELU")
+        return softmax(dense(mean(x, (1, 2), False), 12))
+
+    g = Builder(3)
+    monkeypatch.setattr(dealing, "MOST_RANKS", 16)
+    (launch,) = plan_of(g.finish(*convert(g, build, "int8")), own.device().capabilities).launches
+    assert launch.groups == 16
+
+
+@on("simulator_fp32")
 def test_a_large_layer_whose_result_can_not_be_sent_is_a_launch(own, monkeypatch):
     def build(g):
         x = conv(g.input((1, 37, 37, 16)), 13, 3, activation="RELU")  # its bytes aren't whole words

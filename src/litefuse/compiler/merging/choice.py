@@ -33,7 +33,7 @@ from litefuse.kernels.row_norm import TeamRowNorm
 from litefuse.kernels.search_space import SearchSpace, minimum, where
 from litefuse.lang import Capabilities
 
-OVERLAP = 0.85
+OVERLAP = 0.75
 """What small launches in a row take, of their estimates."""
 LEEWAY = 2
 """One stage may take so many times as long as a launch, if that keeps a run whole."""

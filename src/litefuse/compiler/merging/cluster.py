@@ -13,10 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litefuse.compiler.merging.dealing import THREADS, WARPS, fits
-from litefuse.compiler.merging.exchange import (
-    NOTHING,
-    RANK_BITS,
-)
+from litefuse.compiler.merging.exchange import NOTHING, RANK_BITS
 from litefuse.compiler.merging.places import joined_constants, outer_places, shared_arrays
 from litefuse.compiler.merging.steps import NewState, Step, with_new_states
 from litefuse.compiler.merging.timetable import Stage, Timetable, quickest_deal
@@ -78,9 +75,8 @@ class ClusterStages:
         self._run, self._kept, self._capabilities = list(map(with_new_states, run)), kept, capabilities
         timetable = Timetable(self._run, capabilities)
         self._ranks, self._stages, self._windows = timetable.ranks, timetable.stages, timetable.windows
-        self.worthwhile = min(
-            (x.step.number - run[0].number for x in self._stages if x.is_slow), default=len(run)
-        )
+        slow = (x.step.number - run[0].number for x in self._stages if x.is_slow)
+        self.worthwhile = min(slow, default=len(run))
         """How many of the first steps should be stages."""
 
     @staticmethod
@@ -89,7 +85,7 @@ class ClusterStages:
         waits = any(isinstance(statement, ir.GridDependencyWait) for statement in kernel.body)
         if not (waits and fits(kernel.threads, has_barrier(kernel))):
             return None
-        return 2 * quickest_deal(kernel, instructions, 1)[0]  # it is not what `dealing` would have chosen
+        return 2 * quickest_deal(kernel, instructions, 1)[0]  # its settings were chosen for a launch
 
     @property
     def shared_bytes(self) -> int:
