@@ -39,6 +39,7 @@ from litefuse.kernels.fused.pooled_dense import MeanAndDense, PooledDense
 from litefuse.kernels.fused.stem import FusedStem, StemAndPool
 from litefuse.kernels.gemm.bulk.family import BulkMma
 from litefuse.kernels.gemm.bulk.float_family import BulkFloatMma
+from litefuse.kernels.gemm.bulk.head import ConvAndHead
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.first_layer import FirstLayerMma
 from litefuse.kernels.gemm.pooling import ConvAndPool
@@ -140,6 +141,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     SharedNormAndMatmul: [Unfused, DeferredNorm, ResidentNorm],
     StemAndPool: [Unfused, FusedStem, IntegerStem],
     ConvAndPool: [Unfused, BulkMma, BulkFloatMma, WarpgroupHalvesMma],
+    ConvAndHead: [Unfused, BulkMma, BulkFloatMma],
     ExpandAndFilter: [Unfused, FusedInvertedResidual, FusedChain],
     InvertedResidual: [Unfused, FusedInvertedResidual, StreamedInvertedResidual, FusedChain],
     FilterAndProject: [Unfused, FusedSeparable, FusedChain],

@@ -1,4 +1,4 @@
-"""What the pipeline needs to know of a task: a convolution, perhaps with a max pool after it."""
+"""What the pipeline needs to know of a task: a convolution, perhaps with a max pool or a head after it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +10,11 @@ from litefuse.ir.ops.linear import Conv
 from litefuse.ir.ops.window import Window
 from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.byte_memory import bytes_under
-from litefuse.kernels.candidate import Task, insist
+from litefuse.kernels.candidate import FusionPattern, Task, insist
 from litefuse.kernels.epilogue import OutputSlot, operands_of
 from litefuse.kernels.gemm.bulk.boxed import SHORTEST_LINE, tensors_to_box
 from litefuse.kernels.gemm.bulk.halves import HalvesLayout, column_scales, halved
+from litefuse.kernels.gemm.bulk.head import ConvAndHead, Head
 from litefuse.kernels.gemm.bulk.inputs import Image, Input, Squares, TapByTap
 from litefuse.kernels.gemm.bulk.results import UnitSlot
 from litefuse.kernels.gemm.bulk.schedule import Product
@@ -32,8 +33,9 @@ class Problem:
     def __init__(self, task: Task) -> None:
         has_copies = task.capabilities.clusters > 0 and task.capabilities.warpgroup_mma
         insist(has_copies, "the device has no bulk copies")
-        parts = task.op.parts if isinstance(task.op, ConvAndPool) else (task,)
-        self.conv, self.pool = parts[0], parts[1] if parts[1:] else None
+        parts = task.op.parts if isinstance(task.op, FusionPattern) else (task,)
+        self.conv, self.pool = parts[0], parts[1] if isinstance(task.op, ConvAndPool) else None
+        self.head = parts[1] if isinstance(task.op, ConvAndHead) else None
         conv, view = self.conv, self.conv.inputs[0]
         self.gemm = gemm = operands_for(conv).insist_on(conv)
         self.of_floats = operands_for(conv) is TF32
@@ -51,7 +53,7 @@ class Problem:
         self.tensor_bytes, self.spill = tensor_bytes(task), spill_microseconds(task)
         self.epilogue_cost = conv.outputs[0].cost * (2 if gemm.as_bytes else 1)
         self.operand_registers = sum(x.cost for x in operands if not x.constant) * gemm.result_bytes / 4
-        self._tensors = None if self.pool else tensors_to_box(_unbiased(conv))
+        self._tensors = None if parts[1:] else tensors_to_box(_unbiased(conv))
 
     def can_box(self, source: Input, columns: int, split: int) -> bool:
         """Whether the copy engine can write the results, for one setting or many."""
@@ -74,7 +76,8 @@ class Problem:
 
     def product(self, k: Builder, source: Input, columns: int, is_boxed: bool) -> Product:
         pooling = Pooling(self.conv, self.pool) if self.pool else None
-        conv, n = pooling.conv if pooling else self.conv, self.gemm.n
+        head = Head(self.conv, self.head) if self.head else None
+        conv, n = (pooling or head or self).conv, self.gemm.n
         unbiased, bias = as_gemm(_unbiased(conv)), conv.inputs[2:]
 
         def start(column: Expr) -> Expr:
@@ -100,6 +103,8 @@ class Problem:
             ]
             if self.of_floats:
                 slots = list(map(scaled, slots, 2 * columns))
+            if head:
+                return head.slot(k, slots, [(place, where & exists) for place, exists in places], columns)
             if pooling:
                 assert isinstance(source, Squares)
                 return _pooled(k, pooling, slots, source.pixel(tile, row), columns, where)
