@@ -16,6 +16,7 @@ from litefuse._support.numeric import ceil_div, round_up
 from litefuse.ir.ops.rows import Reduce
 from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import FusionPattern, Task, insist
+from litefuse.kernels.cost import weighted
 from litefuse.kernels.fused.excite import image_shape
 from litefuse.kernels.fused.parts import is_pointwise, is_result, parts_of
 from litefuse.kernels.gemm.operands import FP16
@@ -28,6 +29,10 @@ from litefuse.lang import Builder, Expr, Shared
 from litefuse.lang.clusters import Barriers, Cluster
 from litefuse.lang.ir import WARP
 
+SHAPES = (16, 128), (32, 128), (32, 256), (64, 128), (64, 256), (80, 160), (96, 192), (128, 256)
+"""Columns and threads."""
+CROWDED = 0.75
+"""With groups for more than this share of the compute units, some clusters share theirs."""
 MOST_MEMBERS = 32
 SHARING = WARP // COLUMNS
 """Threads for two columns of the dense layer, which are `COLUMNS` apart as in a tensor core's product."""
@@ -58,6 +63,8 @@ class PooledDense(SearchSpace):
     columns: int
     """Of a cluster."""
     threads: int
+    placed: int
+    """Whether the back end spreads its groups, as it does a chain's."""
     name = "pooled dense"
 
     @classmethod
@@ -68,13 +75,12 @@ class PooledDense(SearchSpace):
         insist(gemm.weights is not None and not gemm.as_bytes, "it takes constant floats")
         insist(is_fixed(pixels, channels, gemm.n), "it assumes a fixed image")
         sizes = [n for n in (1, 2, 4, 8, 16) if n <= capabilities.clusters]
-        each = cls(*combinations(sizes, (16, 32, 64, 128), (128, 256)))
+        each = cls(*combinations(sizes, SHAPES, (0, 1)))
         depth = each._depth(task)
         registers = 2 * depth // SHARING // (2 if _is_on_tensor_cores(dense) else 1)
         return each.only(
             (2 * depth * (each.slices - 1) < 3 * channels)
             & (each.columns < 2 * max(gemm.n, 16))
-            & (SHARING * each.columns <= 2 * each.threads)
             & (each._loads(task) <= MOST_LOADS)
             & (registers <= MOST_WEIGHT_REGISTERS)
             & (hint(images) * each._groups(task) <= capabilities.compute_units)
@@ -104,16 +110,27 @@ class PooledDense(SearchSpace):
         (mean, _), capabilities = parts_of(task), task.capabilities
         (images, pixels, _), depth = image_shape(mean), self._depth(task)
         groups, size = hint(images) * self._groups(task), task.storage.itemsize
-        per_unit, loads = ceil_div(groups, capabilities.compute_units), self._loads(task)
-        averaging = 0.25 * ceil_div(loads, IN_FLIGHT) + 0.01 * loads + 0.003 * self._members(task)
-        fetching = size * depth * (1e-5 * pixels * per_unit + 5e-8 * pixels * groups + 3e-6 * self.columns)
-        multiplying = depth * (6e-4 + 5e-6 * self.columns * per_unit)
-        crowding = 0.6 * (groups > 0.75 * capabilities.compute_units) * (self.slices > 2)
-        meeting = crowding + 0.15 * (self.slices > 1) + 0.1 * (self.slices > 8)
-        return capabilities.launch_microseconds + 0.5 + averaging + fetching + multiplying + meeting
+        loads, nbytes = self._loads(task), size * depth
+        terms = [
+            1,
+            ceil_div(loads, IN_FLIGHT),
+            loads / 1e2,
+            self._members(task) / 1e2,
+            nbytes * pixels / 1e5,
+            nbytes * pixels * groups / 1e7,
+            nbytes * self.columns / 1e5,
+            depth / 1e3,
+            depth * self.columns / 1e5,
+            self.slices > 1,
+            self.slices > 8,
+            (self.slices > 2) * (groups > CROWDED * capabilities.compute_units),
+            self.placed,
+        ]
+        return weighted(self.name, terms, capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, (mean, dense) = Builder(task.capabilities, spends_registers=True), parts_of(task)
+        k.leaves_room = bool(self.placed)
         gemm, depth, run, zero = as_gemm(dense), self._depth(task), _run(dense), k.value(0)
         image, tile, rank = k.grid(
             self.threads, image_shape(mean)[0], ceil_div(gemm.n, self.columns), self.slices
