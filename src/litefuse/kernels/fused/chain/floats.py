@@ -8,7 +8,7 @@ from itertools import product
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.patches import Patch, SplitPatch
-from litefuse.kernels.fused.chain.products import Dense, Depthwise, Fragment, Products, Step, Sums
+from litefuse.kernels.fused.chain.products import Dense, Depth, Depthwise, Fragment, Products, Step, Sums
 from litefuse.kernels.fused.chain.results import Results
 from litefuse.kernels.fused.chain.shares import CHUNK, Share
 from litefuse.kernels.fused.chain.weights import DenseWeights, float_taps
@@ -85,13 +85,10 @@ class FloatDense(Dense):
 
     def _load(self) -> list[Expr]:
         weights, columns = DenseWeights(self._k, self._layer), self._columns()
-        self._turns = [
-            (
-                depths,
-                [[w for x in depths for w in weights.pair(column, x.tap, x.chunk)] for column in columns],
-            )
-            for depths in self._depths(TF32_STEPS)
-        ]
+        self._turns: list[tuple[list[Depth], list[list[Expr]]]] = []
+        for depths in self._depths(TF32_STEPS):
+            pairs = ([weights.pair(column, x.tap, x.chunk) for x in depths] for column in columns)
+            self._turns.append((depths, [[x for pair in own for x in pair] for own in pairs]))
         return [x for _, registers in self._turns for b in registers for x in b]
 
     def _sums(self, rows: range) -> Sums:
@@ -114,12 +111,7 @@ class SplitDense(Dense):
     def _load(self) -> list[Expr]:
         self._weights = DenseWeights(self._k, self._layer)
         self._has_low = self._layer.arithmetic is Arithmetic.SPLIT
-        channels = [self.results.corner.channel + x for x in self._channels]
-        self._scales = (
-            list(map(self._weights.scale, channels))
-            if self._has_low
-            else [self._k.value(1.0)] * len(channels)
-        )
+        self._scales = [self._weights.scale(self.results.corner.channel + x) for x in self._channels]
         return super()._load() + self._scales
 
     def _plan(self) -> Iterator[Step]:
@@ -148,16 +140,12 @@ class SplitDense(Dense):
             k.start_loads(self.results.needs)
         both = list(product(rows, [0], range(2 * count)))
         parts = self._multiply(patch.halves, [x * 2 for x in self._windows], both, starts)
-        sums = {
-            (row, 0, j): [
-                x + y * (1 / LOW_SCALE)
-                for x, y in zip(parts[row, 0, j], parts[row, 0, j + count], strict=True)
-            ]
-            for row, _, j in self._fragments(rows)
-        }
-        for (_, _, j), own in sums.items():
-            own[:] = [
-                x * self._scales[2 * j + i % 2] + self._starts[2 * j + i % 2] for i, x in enumerate(own)
+        sums: Sums = {}
+        for row, _, j in self._fragments(rows):
+            own = map(operator.add, parts[row, 0, j], (x * (1 / LOW_SCALE) for x in parts[row, 0, j + count]))
+            columns = [2 * j, 2 * j + 1] * 2
+            sums[row, 0, j] = [
+                x * self._scales[n] + self._starts[n] for x, n in zip(own, columns, strict=True)
             ]
         if self._layer.is_bounded:
             return sums

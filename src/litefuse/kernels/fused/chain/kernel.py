@@ -73,8 +73,13 @@ class FusedChain(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterable[Candidate]:
         first, *others = layers_of(task)
-        insist(bool(others or gate_of(task)) or first.may_be_alone, "a layer alone has quicker kernels")
-        return [cls(*setting) for setting in estimates_for(task)]
+        is_block = bool(others or gate_of(task))
+        insist(is_block or first.may_be_alone, "a layer alone has quicker kernels")
+        settings = [cls(*setting) for setting in estimates_for(task)]
+        if not is_block:
+            settings = [x for x in settings if x.tiling(task).groups <= 2 * task.capabilities.compute_units]
+            insist(bool(settings), "a large layer alone has quicker kernels")
+        return settings
 
     def tiling(self, task: Task) -> Tiling:
         return Tiling(chain_for(task), **vars(self))

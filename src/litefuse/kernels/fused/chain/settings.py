@@ -14,7 +14,7 @@ from litefuse.lang import Capabilities
 from litefuse.lang.ir import WARP
 
 FAMILY, LONE = "fused chain", "lone chain"
-MAX_INSTRUCTIONS, MAX_FLOAT_INSTRUCTIONS = 1800, 1100
+MAX_INSTRUCTIONS, MAX_FLOAT_INSTRUCTIONS = 1800, 900
 """Longer kernels would hold up a load. In fp32 they also have code for inputs that overflow."""
 TILES = [(2, 2), (2, 4), (4, 4), (2, 8), (4, 6), (4, 8), (8, 8), (8, 12), (8, 16), (16, 16)]
 PORTABLE_CLUSTER, SCHEDULERS = 8, 4
@@ -194,9 +194,10 @@ def lone_terms(tiling: Tiling, capabilities: Capabilities) -> list[float]:
 
 def fitted(tiling: Tiling, capabilities: Capabilities) -> tuple[str, list[float]]:
     """The name of its weights, and their terms."""
+    kind = " of floats" * tiling.chain.is_float
     if tiling.groups <= 2 * capabilities.compute_units:
-        return LONE + " of floats" * tiling.chain.is_float, lone_terms(tiling, capabilities)
-    return FAMILY, terms(tiling, capabilities)
+        return LONE + kind, lone_terms(tiling, capabilities)
+    return FAMILY + kind, terms(tiling, capabilities)
 
 
 def microseconds(tiling: Tiling, capabilities: Capabilities) -> float:

@@ -132,7 +132,9 @@ class DenseWeights:
         return self._k.half2(*self.pair(column, tap, chunk, is_low))
 
     def scale(self, column: Expr) -> Expr:
-        """Of split weights."""
+        """What a column's weights must be multiplied by."""
+        if self._layer.arithmetic is not Arithmetic.SPLIT:
+            return self._k.value(1.0)
         shape = (self._layer.channels,)
         scales = _form(self._layer, "scales", shape, functools.partial(_scales, shape), FP32)
         return scales.at(self._k, shape, (column,), column < shape[0])
