@@ -1,6 +1,6 @@
 """A program that compiles the sources that it reads, with the copy of NVRTC that its argument names.
 
-It starts in a few milliseconds, since it imports nothing of ours. It ends at any error.
+It starts quickly, since it imports nothing of ours. It ends at any error.
 """
 
 import ctypes

@@ -1,12 +1,11 @@
 """Compiles kernels into pipelines, side by side. The cache keeps each one's words and the driver's code."""
 
 import ctypes
-import os
 import weakref
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from litefuse._support.background import compiling_threads
 from litefuse._support.cache import BINARIES, key_of
 from litefuse.backends.errors import CompileError, OutOfMemoryError
 from litefuse.backends.interface import Function
@@ -47,14 +46,11 @@ class Pipelines:
     def of(self, kernels: Mapping[str, Kernel]) -> dict[str, Pipeline]:
         """By source."""
         found = {source: alive for source in kernels if (alive := self._alive.get(source))}
-        pool = ThreadPoolExecutor(os.cpu_count(), "litefuse-compile")
-        try:
+        with compiling_threads() as pool:
             jobs = {x: pool.submit(self.build, x, kernel) for x, kernel in kernels.items() if x not in found}
             for source, job in jobs.items():
                 found[source] = self._alive[source] = job.result()
-            return found
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, those under way end by themselves
+        return found
 
     def prepare(self, source: str, kernel: Kernel) -> None:
         """Leave it in the cache."""
