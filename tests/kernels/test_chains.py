@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from litefuse.backends.cuda.capabilities import cuda_capabilities
+from litefuse.kernels.fused.chain import patches
 from tests.support.compare import assert_outputs_match, tolerance
 from tests.support.compiling import build_model, plan_of
-from tests.support.forcing import case_named
+from tests.support.forcing import FAMILIES, ForcedDevice, case_named
 from tests.support.layers import conv, depthwise, pool
 from tests.support.oracle import LiteRT
 from tests.support.targets import Target, simulated_cuda_device
@@ -45,3 +46,12 @@ def test_a_resizable_plan_takes_any_batch():
         for batch in (2, 3, 1):
             x = random.uniform(-1, 1, (batch, 7, 9, 3)).astype(np.float32)
             assert_outputs_match(model(x), LiteRT(case.model).resized(x), case.tolerance("fp16"))
+
+
+@pytest.mark.parametrize("name", ["chained_block-5x5_off_zero", "chained_windows_into_concat"])
+def test_a_large_patch_clears_only_the_sides_that_are_read(name, monkeypatch):
+    monkeypatch.setattr(patches, "FEW_TURNS", 0)
+    family = next(x for x in FAMILIES if x.name == "fused chain")
+    device = ForcedDevice(simulated_cuda_device((9, 0)), family)
+    Target("simulator", lambda: device, "fp16").check(case_named(name))
+    assert device.forced

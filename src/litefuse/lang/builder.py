@@ -39,6 +39,19 @@ class Builder(Tracer):
             return quick
         return self.pool.make("half2", Type.HALF2, (first, second))
 
+    def half2_product(self, first: Expr, second: Expr) -> Expr | None:
+        """Their `half2` in one instruction, if they are products of two pairs of fp16 in memory."""
+        is_masked = first.op == second.op == "select" and first.args[2] is self.value(0.0)
+        if is_masked and first.args[::2] == second.args[::2]:
+            inner = self.half2_product(first.args[1], second.args[1])
+            return None if inner is None else self.pair(self.select(first.args[0], self.word(inner), 0))
+        if not first.op == second.op == "mul":
+            return None
+        factors = list(zip(first.args, second.args, strict=True))
+        if not all(are_neighbours(x) and x[0].value.buffer.dtype == np.float16 for x in factors):
+            return None
+        return self.pool.make("call", Type.HALF2, tuple(self.half2(*x) for x in factors), "multiply_half2")
+
     def word(self, pair: Expr) -> Expr:
         """The bits of a pair of fp16 values, as a uint32."""
         return self.constant(0, Type.U32) if pair.is_constant else self.pool.make("cast", Type.U32, (pair,))

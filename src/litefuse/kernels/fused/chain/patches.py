@@ -23,6 +23,9 @@ from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import Buffer
 from litefuse.lang.short_floats import halves_of, truncated_half2
 
+FEW_TURNS = 6
+"""A patch that the threads clear in so many is cleared whole, which takes fewer addresses."""
+
 
 @dataclass(eq=False)
 class Patch(View):
@@ -54,7 +57,10 @@ class Patch(View):
     def registers(self, k: Builder, values: Sequence[Expr]) -> Sequence[Expr]:
         """A chunk of fp16 is copied in pairs. Other floats are rounded as they are stored."""
         is_copied = len(values) == CHUNK and self.shared.buffer.dtype == np.float16
-        return list(map(k.half2, values[::2], values[1::2])) if is_copied else values
+        if not is_copied:
+            return values
+        pairs = ((x, k.half2_product(*x)) for x in zip(values[::2], values[1::2], strict=True))
+        return [k.half2(*x) if scaled is None else scaled for x, scaled in pairs]
 
     def read(self, k: Builder, index: Index, where: Expr) -> Expr:
         _, y, x, channel = map(operator.sub, index.within(self.shape), self.corner)
@@ -67,15 +73,35 @@ class Patch(View):
         (down, across, _), (_, y, x, _), (_, height, width, _) = self.part, self.corner, self.shape
         if down.padded * across.padded == self.part.pixels:
             return
-        is_inner = (y >= down.before) & (y + down.pixels + down.after <= height)
-        is_inner &= (x >= across.before) & (x + across.pixels + across.after <= width)
-        with k.when(~is_inner):
-            for buffer in self._buffers:
-                word, count = 4 // buffer.dtype.itemsize, buffer.nbytes // 16
-                zero = k.constant(0, Type.HALF2 if word == 2 else Type.F32)
-                for vector in (first + k.thread for first in range(0, count, k.thread.high + 1)):
-                    for lane in range(4):
-                        k.store(buffer, (vector * 4 + lane) * word, zero, vector < count)
+        needed = [y < down.before, y + down.pixels + down.after > height]
+        needed += [x < across.before, x + across.pixels + across.after > width]
+        lanes = 16 // self.shared.buffer.dtype.itemsize
+        whole = down.padded * self.pitches[0] // lanes
+        if whole <= FEW_TURNS * (k.thread.high + 1):
+            with k.when(functools.reduce(operator.or_, needed)):
+                self._clear_runs(k, 0, 1, whole)
+            return
+        row, pixel = (pitch // lanes for pitch in self.pitches)
+        inside, right = down.before * row, (across.before + across.pixels) * pixel
+        sides = [(0, 1, inside), (inside + down.pixels * row, 1, down.after * row)]
+        sides += [
+            (inside, down.pixels, across.before * pixel),
+            (inside + right, down.pixels, across.after * pixel),
+        ]
+        for is_needed, (start, rows, length) in zip(needed, sides, strict=True):
+            if length:
+                with k.when(is_needed):
+                    self._clear_runs(k, start, rows, length)
+
+    def _clear_runs(self, k: Builder, start: int, rows: int, length: int) -> None:
+        """A run of vectors in each of some rows."""
+        pitch, count = self.pitches[0] * self.shared.buffer.dtype.itemsize // 16, rows * length
+        for buffer, first in product(self._buffers, range(0, count, k.thread.high + 1)):
+            word, vector = 4 // buffer.dtype.itemsize, first + k.thread
+            row, place = divmod(vector, length) if rows > 1 else (0, vector)
+            zero = k.constant(0, Type.HALF2 if word == 2 else Type.F32)
+            for lane in range(4):
+                k.store(buffer, ((place + row * pitch + start) * 4 + lane) * word, zero, vector < count)
 
     @property
     def _buffers(self) -> list[Buffer]:

@@ -6,6 +6,7 @@ Making one only traces expressions, so that all layers' weights can be loaded be
 import math
 import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
@@ -13,10 +14,10 @@ from typing import NamedTuple, TypeAlias
 from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.patches import Patch
 from litefuse.kernels.fused.chain.results import Results
-from litefuse.kernels.fused.chain.shares import CHUNK, Share
+from litefuse.kernels.fused.chain.shares import CHUNK, FOLDED, Share
 from litefuse.kernels.fused.chain.weights import DenseWeights, Diagonals, tap_order
 from litefuse.kernels.teams import pairwise
-from litefuse.lang import Builder, Expr, Shared
+from litefuse.lang import Builder, Expr, Shared, Variable
 from litefuse.lang.ir import WARP
 
 IN_FLIGHT = 4
@@ -78,7 +79,8 @@ class Products(ABC):
             y, x = layer.window.source(results.corner.y + y, results.corner.x + x, 0, 0)
             return patch.at_own(y - patch.corner.y, x - patch.corner.x, self._first_chunk() * CHUNK)
 
-        line = k.thread % 16 if self._lines == 16 else self._line
+        self._is_folded = strips <= FOLDED
+        line = k.thread % (8 if self._is_folded else 16) if self._lines == 16 else self._line
         self._windows = [window_of(*place(row, line)) for row in range(share.rows)]
         blocks = [self._first_column + column for column in range(0, share.columns, joined)]
         channels = [block * CHUNK + quarter * (2 * joined) for block in blocks]
@@ -150,27 +152,58 @@ class TensorProducts(Products):
         self, shared: Shared, windows: Sequence[Expr], fragments: Sequence[Fragment], starts: Sequence[Expr]
     ) -> Sums:
         k, rows = self._k, dict.fromkeys(row for row, *_ in fragments)
-        each = sum(len(step.products) for step in self._steps) * len(rows) // len(fragments)
-        ways = max(1, min(IN_FLIGHT // len(fragments), each // 3))
-        sums = {
-            fragment: [
-                [k.variable(0.0 if way else starts[2 * fragment[2] + i % 2]) for i in range(4)]
+        loads = list(self._loads())
+        uses = Counter(
+            (*x[:2], half) for steps in loads for half, step in enumerate(steps) for x in step.products
+        )
+        ways = max(1, min(IN_FLIGHT // (len(uses) * len(rows)), min(uses.values()) // 3))
+        sums: dict[Fragment, dict[int, list[list[Variable]]]] = {fragment: {} for fragment in fragments}
+        for row, (place, column, half) in product(rows, sorted(uses)):
+            own = sums[row, place, column]
+            own[half] = [
+                [k.variable(0.0 if way or own else starts[2 * column + i % 2]) for i in range(4)]
                 for way in range(ways)
             ]
-            for fragment in fragments
-        }
-        for step, row in product(self._steps, rows):
-            first, last = step.offsets[0], step.offsets[-1]
-            address = windows[row] + k.thread % WARP // 16 * (last - first) + first
-            a = k.load_matrices(shared, address, count=2 * len(step.offsets))
-            for place, column, taken, b in step.products:
-                own = sums[row, place, column]
-                k.mma(own[0], a[taken], b)
-                own.append(own.pop(0))
+        for steps, row in product(loads, rows):
+            offsets = [x for each in zip(*(step.offsets for step in steps), strict=True) for x in each]
+            a = k.load_matrices(
+                shared, windows[row] + self._by_lane(offsets), count=2 * len(steps[0].offsets)
+            )
+            for half, step in enumerate(steps):
+                for place, column, taken, b in step.products:
+                    turns = sums[row, place, column][half]
+                    k.mma(turns[0], a[taken], b)
+                    turns.append(turns.pop(0))
+        lanes = (0, 1, 0, 1) if self._is_folded else range(4)
         return {
-            fragment: [pairwise(operator.add, [way[i].get() for way in own]) for i in range(4)]
+            fragment: [
+                pairwise(operator.add, [way[2 * half + i].get() for half in own for way in own[half]])
+                for i in lanes
+            ]
             for fragment, own in sums.items()
         }
+
+    def _loads(self) -> Iterator[list[Step]]:
+        """The steps of each `ldmatrix`. A second one has the lower 8 rows of a fragment, and of its sums."""
+        waiting: list[Step] = []
+        for step in self._steps:
+            if self._is_folded and len(step.offsets) == 2:
+                waiting.append(step)
+                if len(waiting) == 2:
+                    yield waiting
+                    waiting = []
+            else:
+                yield [step]
+        if waiting:
+            yield waiting
+
+    def _by_lane(self, offsets: Sequence[int]) -> Expr:
+        """Equally many lanes of a warp take each offset."""
+        lane, first = self._k.thread % WARP, offsets[0]
+        if len(offsets) < 4:
+            return lane // 16 * (offsets[-1] - first) + first
+        second, third, fourth = (x - first for x in offsets[1:])
+        return lane // 8 % 2 * second + lane // 16 * third + lane // 24 * (fourth - second - third) + first
 
 
 class Dense(TensorProducts):

@@ -164,12 +164,6 @@ class ToBoard(Results):
 
     def prepare(self) -> None:
         self._last.prepare()
-        if self._cluster:
-            k, rank, counts = self._k, self._rank, self._counts
-            for count in dict.fromkeys(counts):
-                first = counts.index(count)
-                with k.when((k.thread < WARP) & (rank >= first) & (rank < first + counts.count(count))):
-                    self._arrived.arrive(0, 4 * len(counts) * self._split * count * self._cell)
 
     def writer(self, y: Expr, x: Expr, channel: Expr, count: int, wanted: Expr, share: Expr) -> Writer:
         k, (block, lane) = self._k, divmod(channel, self._cell)
@@ -193,8 +187,12 @@ class ToBoard(Results):
         return write
 
     def finish(self) -> None:
-        k = self._k
+        k, rank, counts = self._k, self._rank, self._counts
         if self._cluster:
+            for count in dict.fromkeys(counts):  # only now, while the sums are under way
+                first = counts.index(count)
+                with k.when((k.thread < WARP) & (rank >= first) & (rank < first + counts.count(count))):
+                    self._arrived.arrive(0, 4 * len(counts) * self._split * count * self._cell)
             self._arrived.wait(0, 0)
         else:
             k.barrier()

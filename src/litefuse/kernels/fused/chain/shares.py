@@ -15,6 +15,10 @@ from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 CHUNK = 8
 AT_ONCE = 8
 """The fragments whose sums a warp holds at a time, unless one row of them is longer."""
+HOLDING = 4
+"""Cycles for a register of weights, which every warp of the group loads."""
+FOLDED = 8
+"""So few pixels fill only half of a fragment, whose other half then takes further depths."""
 MOST_WEIGHTS = 150
 """Registers of one thread."""
 
@@ -91,7 +95,7 @@ class Cost(NamedTuple):
     def cycles(self) -> float:
         """A guess, which only chooses among the shares of one layer."""
         running = 2.2 * self.instructions + 0.2 * self.issued + 0.7 * self.passes + self.mmas
-        return running + 1.5 * self.weights + 1e6 * (self.weights > MOST_WEIGHTS)
+        return running + HOLDING * self.weights + 1e6 * (self.weights > MOST_WEIGHTS)
 
 
 @functools.cache
@@ -123,6 +127,7 @@ def dense_share(
     `splits` is 0 if the depth may not be split, and else how many groups share it already.
     """
     options, rates = [], RATES[arithmetic]
+    read = 0.5 if pixels <= FOLDED and arithmetic <= Arithmetic.SPLIT else 1
     for split in [n for n in range(1, min(warps, 8) + 1) if depth % n == 0] if splits else [1]:
         chunks = taps * depth // split
         steps = ceil_div(chunks, 2)
@@ -132,12 +137,12 @@ def dense_share(
             share, is_posted = Share(down, across, split, rows, width), split * splits > 1
             active, fragment = share.warps, steps * rates.multiplying + rates.adding
             instructions = rows * (
-                4 + steps * rates.loading + width * (fragment + (5 if is_posted else ending))
+                4 + steps * rates.loading * read + width * (fragment + (5 if is_posted else ending))
             )
             instructions += steps * width * rates.splitting
             instructions += 6 * min(steps, 4) / (rows * width)  # each MMA waits for the one before
             issued, written = active * instructions, width * (4 if is_posted else rates.passes)
-            passes: float = active * rows * (rates.passes * chunks * (2 - stride % 2) + written)
+            passes: float = active * rows * (rates.passes * chunks * read * (2 - stride % 2) + written)
             if is_posted:
                 turns = ceil_div(pixels * columns * 4, 32 * warps * splits)
                 more = 25 + turns * (3 * split * splits + ending / 2)
@@ -159,11 +164,12 @@ def depthwise_share(
     for run in (n for n in range(1, min(height, AT_ONCE) + 1) if height % n == 0):
         lines = len({i * window.stride[0] + j * window.dilation[0] for i in range(run) for j in range(tall)})
         products = ceil_div(taps, 2) if run == 1 else run * tall * ceil_div(wide, 2)
+        read = 0.5 if height // run * width <= FOLDED else 1
         for down, across, rows, own in _grids(ceil_div(height // run * width, 16), columns, warps):
             active = down * across
-            instructions = rows * (6 + own * (ceil_div(lines * wide, 2) + products + run * ending))
+            instructions = rows * (6 + own * (ceil_div(lines * wide, 2) * read + products + run * ending))
             instructions += 6 * min(products, 8) / (rows * own * run)
-            passes = active * rows * own * 2 * (lines * wide * (2 - window.stride[1] % 2) + run)
+            passes = active * rows * own * 2 * (lines * wide * read * (2 - window.stride[1] % 2) + run)
             mmas, weights = active * rows * own * run * taps / 2, own * (taps + 4)
             cost = Cost(instructions, active * instructions, passes, mmas, weights, 32 * columns * (taps + 4))
             options.append((Share(down, across, 1, rows, own, run), cost))
