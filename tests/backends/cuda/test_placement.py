@@ -54,9 +54,12 @@ def test_small_kernels_follow_suit_until_a_large_one():
     assert list(paddings([launch(112), *others])) == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("registers", "guests"), [(120, [1, 3]), (255, [])])
-def test_every_other_cluster_starts_beside_the_kernel_before(registers, guests):
-    own = {"cluster": 8, "places": 120, "threads": 256, "registers": registers}
+@pytest.mark.parametrize(
+    ("cluster", "registers", "guests"),
+    [(8, 120, [1, 3]), (8, 255, []), (4, 80, [1, 3]), (4, 120, []), (1, 80, [])],
+)
+def test_every_other_cluster_starts_beside_the_kernel_before(cluster, registers, guests):
+    own = {"cluster": cluster, "places": 120, "threads": 256, "registers": registers}
     found = paddings([launch(112, *range(n)[-1:], **own) for n in range(4)])
     assert [n for n, nbytes in found.items() if fitting(nbytes) > 1] == guests
     assert all(found[n - 1] + found[n] + 2 * RESERVED_BYTES <= HALF_BYTES for n in guests)

@@ -7,7 +7,7 @@ on the multiprocessors that the kernel before it left idle. Shared memory that i
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from litefuse._support.numeric import ceil_div
+from litefuse._support.numeric import ceil_div, round_up
 from litefuse.backends.cuda.functions import ALONE_BYTES, HALF_BYTES, RESERVED_BYTES, CudaFunction, over_share
 from litefuse.lang.ir import WARP
 
@@ -18,6 +18,9 @@ CROWDED = 0.75
 GUEST_BYTES = HALF_BYTES - ALONE_BYTES - 3 * RESERVED_BYTES
 """One such group fits beside one that is alone."""
 LANE_REGISTERS, SCHEDULERS = 512, 4
+"""Each lane of a scheduler has so many registers for all its warps."""
+SMALL_CLUSTER, LIGHT = 4, 180
+"""Such clusters often share multiprocessors. With more registers, that costs more than a late start."""
 
 
 class Launch(NamedTuple):
@@ -54,11 +57,10 @@ def paddings(launches: Sequence[Launch]) -> dict[int, int]:
 
 
 def _is_guest(function: CudaFunction, host: CudaFunction) -> bool:
-    """Whether it should start beside the kernel before it. Clusters then spread well enough."""
-    registers = (
-        ceil_div(x.threads, WARP * SCHEDULERS) * ceil_div(x.registers, 8) * 8 for x in (function, host)
-    )
-    return function.cluster > 1 and sum(registers) <= LANE_REGISTERS
+    """Whether it should start beside the kernel before it. Its groups then spread only as clusters do."""
+    own, other = (ceil_div(x.threads, WARP * SCHEDULERS) * round_up(x.registers, 8) for x in (function, host))
+    may_double_up = function.cluster == 1 or (function.cluster <= SMALL_CLUSTER and own > LIGHT)
+    return not may_double_up and own + other <= LANE_REGISTERS
 
 
 def _beside_others(after: Sequence[Sequence[int]]) -> set[int]:

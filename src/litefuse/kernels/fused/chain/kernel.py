@@ -1,6 +1,6 @@
 """A group takes a tile of the result through all layers, and keeps their images in shared memory.
 
-It computes the halos again, and holds all its weights in registers before the kernel before it has ended.
+It computes the halos again, and loads all its weights into registers before it waits for the kernel before.
 Groups may share out the last channels that a depthwise layer filters, or that a dense one sums over. A
 cluster of them then adds up its partial sums.
 """
@@ -110,8 +110,9 @@ def trace_chain(
     task: Task, tiling: Tiling, sums: Memory | None = None, leaves: tuple[int, Memory] | None = None
 ) -> Builder:
     """Its gate may read sums in place of the pixels. It may leave such sums of one of its destinations."""
-    k = Builder(task.capabilities, spends_registers=True, launches_early=False)
-    k.leaves_room, layers, gate = True, layers_of(task), gate_of(task)
+    is_late = starts_late(tiling, task.capabilities)
+    k = Builder(task.capabilities, spends_registers=True, launches_early=not is_late)
+    k.starts_late, k.leaves_room, layers, gate = is_late, True, layers_of(task), gate_of(task)
     corners, own, tile = _corners(k, tiling, layers[-1].task.shape[0])
     cluster = Cluster(k, tiling.cluster) if tiling.cluster > 1 else None
     held, images = {n for layer in layers for n in layer.held}, tiling.images
@@ -141,20 +142,15 @@ def trace_chain(
         gating = Gating(k, gate, sums or gate.image, tiling, corners[0], cluster)
         image = substituted(image, gate.result, gating.result)
     copy = Copy(k, image, patches[0], tiling.copiers, tiling.chain.lanes)
-    _run(k, tiling, cluster, gating, copy, steps)
+    _run(k, cluster, gating, copy, steps)
     return k
 
 
 def _run(
-    k: Builder,
-    tiling: Tiling,
-    cluster: Cluster | None,
-    gating: Gating | None,
-    copy: Copy,
-    steps: list[Products],
+    k: Builder, cluster: Cluster | None, gating: Gating | None, copy: Copy, steps: list[Products]
 ) -> None:
     """A group that starts late asks for its input first, and prepares the rest while that is under way."""
-    k.starts_late, every = starts_late(tiling, k.capabilities), [*(gating.steps if gating else ()), *steps]
+    every = [*(gating.steps if gating else ()), *steps]
     needs = [*(gating.terms if gating else ()), *copy.needs]
     needs += [x for step in every for x in (*step.weights, *step.results.needs)]
     if cluster:

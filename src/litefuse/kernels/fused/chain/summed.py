@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -22,8 +22,9 @@ from litefuse.lang import Builder
 FEW = 6
 """Of the second kernel's settings, those that are proposed."""
 USUAL_SUMS = 16
-SUMMING, TERM, CHANNEL = 0.08, 3e-3, 3e-5
-"""Microseconds: for the first kernel's sums, for each that the second reads, and for each of its channels."""
+SUMMING, JOINING, TERM, CHANNEL = 0.07, 0.3, 2e-3, 1e-5
+"""Microseconds: for the first kernel's sums, for adding up its warps', for each sum that the second reads,
+and for each of its channels."""
 
 
 class ChainAndGate(FusionPattern):
@@ -64,10 +65,14 @@ class SummedChain(Candidate):
         ranked = ((x, Tiling(chain, *x)) for x in sorted(times, key=times.__getitem__))
         whole = dict(islice(((x, tiling) for x, tiling in ranked if tiling.sources == 1), 4))
         if whole:
-            best = min(whole, key=lambda x: times[x] + (TERM + CHANNEL * chain.shape[3]) * whole[x].sums)
+            best = min(whole, key=lambda x: times[x] + _leaving(whole[x]))
             others = estimates(reading_sums(second, whole[best].sums), task.capabilities)
-            for setting in heapq.nsmallest(FEW, others, others.__getitem__):
+            quickest = heapq.nsmallest(FEW, others, others.__getitem__)
+            for setting in quickest:
                 yield cls(FusedChain(*best), FusedChain(*setting))
+            # The second kernel is sure to fit only with no more sums.
+            fewer = (x for x in whole if x != best and whole[x].sums <= whole[best].sums)
+            yield from (cls(FusedChain(*x), FusedChain(*y)) for x, y in product(fewer, quickest[:1]))
 
     def _tilings(self, task: Task) -> tuple[Tiling, Tiling]:
         first, second = parts_of(task)
@@ -75,7 +80,8 @@ class SummedChain(Candidate):
         return tiling, Tiling(reading_sums(second, tiling.sums), **vars(self.second))
 
     def estimate(self, task: Task) -> float:
-        return SUMMING + sum(microseconds(x, task.capabilities) for x in self._tilings(task))
+        first, _ = tilings = self._tilings(task)
+        return SUMMING + JOINING * first.joins_sums + sum(microseconds(x, task.capabilities) for x in tilings)
 
     def code_size(self, task: Task) -> float:
         return max(x.cost.instructions for x in self._tilings(task))
@@ -90,6 +96,11 @@ class SummedChain(Candidate):
         number = _summed(first, second)
         assert number is not None
         return [trace_chain(first, tilings[0], leaves=(number, sums)), trace_chain(second, tilings[1], sums)]
+
+
+def _leaving(first: Tiling) -> float:
+    """What its sums cost both kernels."""
+    return JOINING * first.joins_sums + (TERM + CHANNEL * first.chain.shape[3]) * first.sums
 
 
 def reading_sums(task: Task, count: int = USUAL_SUMS) -> Chain:
