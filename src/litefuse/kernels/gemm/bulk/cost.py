@@ -3,7 +3,7 @@
 from litefuse._support.numeric import ceil_div
 from litefuse.kernels.gemm.bulk.float_schedule import FloatSchedule
 from litefuse.kernels.gemm.bulk.halves import STEP
-from litefuse.kernels.gemm.bulk.inputs import BLOCK, Input
+from litefuse.kernels.gemm.bulk.inputs import BLOCK, Input, is_pointwise
 from litefuse.kernels.gemm.bulk.problem import Problem
 from litefuse.kernels.gemm.bulk.schedule import STEP_BYTES, Schedule
 from litefuse.kernels.gemm.bulk.weights import RUN
@@ -107,6 +107,8 @@ def float_terms(s: FloatSchedule, source: Input, problem: Problem, capabilities:
         s.split / 10,
         (tiles - 1) * (s.per_unit == 0),
         s.consumers - 1,
+        tiles * busy * (has_halo and s.columns == RUN),
+        tiles * turns * steps / 10 * (not has_halo and not is_pointwise(source.window)),
         problem.conv.has_company
         * jobs
         * s.split

@@ -18,7 +18,6 @@ from litefuse.kernels.gemm.bulk.inputs import Input
 from litefuse.kernels.gemm.bulk.results import UNIT, OwnResults, SplitResults, Unit, units_of
 from litefuse.kernels.gemm.bulk.schedule import WARPGROUP, Pipeline, Product, Schedule
 from litefuse.kernels.gemm.bulk.weights import RUN
-from litefuse.kernels.search_space import where
 from litefuse.kernels.teams import pairwise
 from litefuse.lang import Builder, Expr, Variable, clusters
 from litefuse.lang.ir import WARP, Lines
@@ -29,7 +28,9 @@ SPARE_REGISTERS = 24
 @dataclass(frozen=True)
 class FloatSchedule(Schedule):
     def registers(self, source: Input) -> int:
-        held = where(source.taps > 1, ceil_div(source.block_lines, WARPGROUP) * 2, 1) * source.channels // 2
+        held = source.channels // 2
+        if source.taps > 1:  # whole pixels, and their addresses
+            held = ceil_div(source.block_lines, WARPGROUP) * source.channels + 20
         return 2 * self.sums + held + SPARE_REGISTERS
 
     def own_bytes(self, source: Input) -> int:

@@ -140,11 +140,9 @@ class WarpgroupHalvesMma(Schedule, SearchSpace):
             self.ranks > 1,
             per_unit * results * self.split * (self.ranks > 1),
             (self.across > 1) * waves * turns * working,
-            warpgroups > 1,
-            self.placed * (warpgroups > 1),
-            self.placed * (warpgroups == 1),
-            (1 - self.placed) * (warpgroups == 1),
-            (1 - self.placed) * (warpgroups > 1),
+            tiles * results / 100 * (self.across > 1),
+            warpgroups == 1,
+            self.placed != (warpgroups == 1),
             conv.has_company * tiles * self.ranks * warpgroups / units,
         ]
 

@@ -60,10 +60,10 @@ class Patch:
     def bands(self, held: list[Variable]) -> Iterator[tuple[Expr, Expr, Expr]]:
         """A loop. Each lap stores a band, and gives its number, the last one's, and its products' factor.
 
-        The caller loads the values again before the next lap, and awaits its MMAs.
+        The values have been measured. The caller loads the next lap's, and awaits its MMAs.
         """
         k = self._k
-        top, bottom = self._exponents([variable.get() for variable in held])
+        top, bottom = self._exponents()
         last = clusters.uniform(k, k.max(k.cast(top - bottom, Type.INDEX), 0) // BAND, 256 // BAND)
         for band in k.repeat(last + 1):
             ceiling = top - k.cast(band * BAND, Type.U32)
@@ -84,14 +84,18 @@ class Patch:
     def _meet(self) -> None:
         clusters.named_barrier(self._k, FIRST_BARRIER + self._tile.share, self._warps)
 
-    def _exponents(self, values: list[Expr]) -> tuple[Expr, Expr]:
-        """Of the largest vector and of the least but zero. Afterwards the team's earlier MMAs have ended."""
-        k = self._k
+    def measure(self, held: list[Variable]) -> None:
+        """Each warp posts the sizes of its largest vector, and of its least but zero."""
+        k, values = self._k, [variable.get() for variable in held]
         sizes = [_size(k, values[first : first + 4]) for first in range(0, len(values), 4)]
         both = [k.largest_in_warp(pairwise(k.max, each)) for each in (sizes, [0 - x for x in sizes])]
         with k.when((k.thread % WARP).equals(0)):
             for i, value in enumerate(both):
                 self._extremes[k.thread // WARP * 2 + i] = value
+
+    def _exponents(self) -> tuple[Expr, Expr]:
+        """Of those over the team, whose earlier MMAs have afterwards ended."""
+        k = self._k
         self._meet()
         count = 2 * self._warps
         seen = [k.load(self._extremes.buffer, self._tile.share * count + i) for i in range(count)]

@@ -21,6 +21,8 @@ from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import WARP, Floats
 
 SPARE_REGISTERS = 24
+AHEAD = 2
+"""The turns whose weights are on their way into the cache."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class Turns:
         own_scales = [scales.at(k, scales.shape, (x,), x < scales.size) for x in columns]
         early = tile.operands if len(tile.operands) + 8 <= self._spare else []
         first = [self._fetch(share, part) for part in range(2)]
+        for turn in range(1, AHEAD + 1):
+            self._prefetch(share + turn * shares, turn)
         k.prefetch([*own_scales, *early])
         if self._alternates:
             with k.when(tile.share > 0):
@@ -98,13 +102,15 @@ class Turns:
         k.start_loads(early)
         highs, lows, held = ([k.variable(x) for x in values] for values in (*first, inputs))
         grown = growth(self._steps, gemm.b_floats is not Floats.MODERATE)
+        self._patch.measure(held)
         count = (self._turns - share + shares - 1) // shares
         for number in k.range(count.value) if count.is_constant else k.repeat(count):
             for band, last, factor in self._patch.bands(held):
                 following = k.select(band < last, number, number + 1) * shares + share
                 with k.when(following < self._turns):
                     _refill(held, self._load(following))
-                self._multiply(highs, lows, factor * grown, band < 1, following)
+                self._prefetch(following + AHEAD * shares, AHEAD + 1)
+                self._multiply(highs, lows, held, factor * grown, band < 1, following)
         tile.write([x.get() * own_scales[i // 2 % len(columns)] for i, x in enumerate(self._totals)])
 
     def _zeros(self, count: int) -> list[Variable]:
@@ -117,12 +123,26 @@ class Turns:
         k.start_loads(words)
         return words
 
+    def _prefetch(self, turn: Expr, earliest: int) -> None:
+        """A turn's weights are loaded too late to wait for the device's memory. It is a warp's so manyth."""
+        k, s, tile = self._k, self._schedule, self._tile
+        if earliest * s.split * s.ranks < self._turns:
+            with k.when(tile.is_first & (turn < self._turns)):
+                strip = clusters.uniform(k, tile.column // (s.columns // 4))
+                self._weights.prefetch(k, tile.batch, strip, turn * self._steps, self._steps)
+
     def _load(self, turn: Expr) -> list[Expr]:
         chunk, down = divmod(turn, self._halo.window.taps // self._halo.taps)
         return self._patch.load(chunk * self._schedule.chunks, down)
 
     def _multiply(
-        self, highs: list[Variable], lows: list[Variable], factor: Expr, is_first: Expr, following: Expr
+        self,
+        highs: list[Variable],
+        lows: list[Variable],
+        held: list[Variable],
+        factor: Expr,
+        is_first: Expr,
+        following: Expr,
     ) -> None:
         """Each part of the weights makes way for the following turn's as soon as its MMAs have ended."""
         k, sums, corrections = self._k, self._sums, self._corrections
@@ -149,6 +169,7 @@ class Turns:
             self._add(corrections, factor * (1 / LOW_SCALE))
         with k.when(following < self._turns):
             _refill(lows, self._fetch(following, 1))
+            self._patch.measure(held)
         k.warpgroup_wait(0, sums)
         with k.when(following < self._turns):
             _refill(highs, self._fetch(following, 0))
