@@ -69,7 +69,7 @@ class BulkMma(Schedule, Candidate):
             list[tuple[BulkMma, float]](),
             list[tuple[BulkMma, float]](),
         )
-        for kind in inputs_for(problem):
+        for kind in cls._inputs_for(problem):
             many: Any = cls._settings(task, INPUTS.index(kind))
             times = many._microseconds(task)
             order = np.argsort(times, kind="stable")
@@ -82,6 +82,18 @@ class BulkMma(Schedule, Candidate):
             found += pairs[len(firsts) :]
         by_time = operator.itemgetter(1)
         return sorted(dict([*sorted(found, key=by_time)[:most], *others]).items(), key=by_time)
+
+    @classmethod
+    def _inputs_for(cls, problem: Problem) -> list[type[Input]]:
+        """Padded rows have the image's width in every MMA's operand, so that must be fixed."""
+        window = problem.image.window
+        if window.stride != (1, 1) or max(window.extent(0), window.extent(1)) > 32:
+            return [] if problem.pool else [TapByTap]
+        if problem.pool:
+            return [Squares]
+        if window.taps == 1:
+            return [TapByTap]
+        return [TapByTap, Squares, *[PaddedRows] * is_fixed(*problem.image.shape[1:3])]
 
     @classmethod
     def _settings(cls, task: Task, kind: int) -> BulkMma:
@@ -156,15 +168,3 @@ class BulkMma(Schedule, Candidate):
             problem.conv.has_company
         )
         return [k]
-
-
-def inputs_for(problem: Problem) -> list[type[Input]]:
-    """Padded rows have the image's width in every MMA's operand, so that must be fixed."""
-    window = problem.image.window
-    if window.stride != (1, 1) or max(window.extent(0), window.extent(1)) > 32:
-        return [] if problem.pool else [TapByTap]
-    if problem.pool:
-        return [Squares]
-    if window.taps == 1:
-        return [TapByTap]
-    return [TapByTap, Squares, *[PaddedRows] * is_fixed(*problem.image.shape[1:3])]

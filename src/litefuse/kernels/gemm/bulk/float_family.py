@@ -12,18 +12,20 @@ from litefuse.kernels.gemm.bulk.cost import float_terms
 from litefuse.kernels.gemm.bulk.family import BARRIER_BYTES, MOST_LINES, MOST_STAGES, BulkMma
 from litefuse.kernels.gemm.bulk.float_schedule import FloatPipeline, FloatSchedule
 from litefuse.kernels.gemm.bulk.halves import STEP, growth
-from litefuse.kernels.gemm.bulk.inputs import BLOCK, INPUTS, TapByTap
-from litefuse.kernels.gemm.bulk.problem import problem_of
+from litefuse.kernels.gemm.bulk.inputs import BLOCK, INPUTS, SIDE, Input, PaddedRows, TapByTap
+from litefuse.kernels.gemm.bulk.problem import Problem, problem_of
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.search_space import combinations, minimum, where
 from litefuse.lang import Builder
 from litefuse.lang.ir import Floats
 
-# A team's warpgroups, teams, and the split.
+# A team's warpgroups, teams, the split, the groups that a compute unit has room for, and resident weights.
 TEAMS = [
-    (count, teams, split)
+    (count, teams, split, parts, resident)
     for count, teams in ((1, 1), (1, 2), (1, 3), (2, 1), (3, 1), (4, 1))
     for split in (1, 2, 3, 4, 6, 8)
+    for parts, resident in ((1, 0), (2, 0), (1, 1))
+    if not resident or teams == split == 1
 ]
 COLUMNS = (32, 64, 96, 128)
 MOST_STEPS = 18
@@ -41,12 +43,19 @@ class BulkFloatMma(FloatSchedule, BulkMma):
         insist(as_gemm(problem.conv).is_even, "some weights are zero, or tiny beside the others")
 
     @classmethod
+    def _inputs_for(cls, problem: Problem) -> list[type[Input]]:
+        """Only the likeliest. Tap by tap, the input would be split again for each tap."""
+        kinds, width = super()._inputs_for(problem), problem.hint.pixels[2]
+        if problem.image.window.taps > MOST_STEPS:
+            return [kind for kind in kinds if kind is TapByTap]
+        return [kind for kind in kinds if kind is not PaddedRows or (width < BLOCK and width % SIDE)][-1:]
+
+    @classmethod
     def _settings(cls, task: Task, kind: int) -> BulkFloatMma:
         problem, units = problem_of(task), task.capabilities.compute_units
         lines = (64, 128, 192, 256) if INPUTS[kind] is TapByTap else (64, 128)
-        count, teams, split, columns, line, parts, resident = combinations(
-            TEAMS, COLUMNS, lines, (1, 2), (0, 1)
-        )
+        widths = [n for n in COLUMNS if n < problem.gemm.n + 32]
+        count, teams, split, parts, resident, columns, line = combinations(TEAMS, widths, lines)
         source = INPUTS[kind](problem.hint, BLOCK * count, line)
         across, turns = ceil_div(problem.gemm.n, columns), ceil_div(source.turns, split)
         jobs, weights = source.tiles * across, columns * source.taps * line
@@ -66,8 +75,7 @@ class BulkFloatMma(FloatSchedule, BulkMma):
             & (split <= source.turns)
         )
         is_useful = (
-            (columns < problem.gemm.n + 32)
-            & (line < 4 * problem.image.shape[3] + 64)
+            (line < 4 * problem.image.shape[3] + 64)
             & ((resident == 0) | (lasts & (across <= units)))
             & (teams <= turns)
             & ((teams == 1) | (jobs <= units))
