@@ -13,6 +13,7 @@ from tests.support.tail_layers import SIBLINGS
 from tests.support.targets import Target, real_device, simulated_cuda_device
 
 HOPPER = cuda_capabilities((9, 0))
+FOR_CONVOLUTIONS = [x for x in FAMILIES if {"conv-3x3_aligned", "stored_conv-3x3"} & {*x.case_names}]
 FORCED = [
     ("bulk mma", "fp16", "inception_block-aligned"),
     ("direct mma", "fp16", "inception_block-odd"),
@@ -39,11 +40,7 @@ def test_a_family_cuts_the_columns_apart(name, precision, case):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize(
-    "family",
-    [x for x in FAMILIES if "conv-groups_odd" in x.case_names or "mma" in x.name],
-    ids=lambda x: x.label,
-)
+@pytest.mark.parametrize("family", FOR_CONVOLUTIONS, ids=lambda family: family.label)
 def test_on_cuda(family, precision):
     inner = Target("cuda", lambda: real_device("cuda"), needs_gpu=True).device()
     for seed, case in enumerate(SIBLINGS):
@@ -79,3 +76,12 @@ def large_dense_layers(g):
 @pytest.mark.parametrize("build", [strides_differ, one_needs_the_other, large_dense_layers])
 def test_these_stay_apart(build):
     assert convolutions_in(plan_of(build_model(build), HOPPER)) == [1, 1]
+
+
+def test_a_block_that_would_run_unfused_gives_up_its_first_layer():
+    def build(g):
+        x = conv(g.input((1, 56, 56, 64)), 64)
+        inner = conv(conv(x, 64, activation="RELU"), 64, 3, activation="RELU")
+        return conv(x, 256), inner
+
+    assert convolutions_in(plan_of(build_model(build), HOPPER, fp16=True)) == [1, 2, 1]
