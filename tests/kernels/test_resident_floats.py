@@ -1,11 +1,13 @@
 """The resident families in fp32 keep the digits, the range and the special values of multiply-adds."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pytest
 
 from litefuse.kernels.resident.float_attention import FloatAttention
+from litefuse.kernels.resident.float_dense import ResidentFloatMma
 from tests.support.case import Case
 from tests.support.forcing import FAMILIES, ForcedDevice
 from tests.support.layers import dense, layer_norm, matmul, softmax
@@ -59,6 +61,27 @@ def test_rows_of_every_size_keep_their_digits(run):
     got, is_forced = run("resident float mma", lambda g: dense(g.given(x), weights=WEIGHTS, bias=False))
     assert is_forced
     assert_rows_agree(got, (x[:, None].astype(np.float64) * WEIGHTS).sum(-1), 5e-7)
+
+
+@pytest.mark.parametrize("steps", [2, 4, 6])
+@pytest.mark.parametrize("target", [x for x in TARGETS if x.name == "cuda_fp32"], ids=lambda x: x.name)
+def test_a_deep_model_neither_shrinks_nor_grows(target, steps):
+    """Only real tensor cores truncate their sums."""
+    if not target.device().capabilities.clusters:
+        pytest.skip("needs a GPU with bulk copies")
+    width, random, device = 384, np.random.default_rng(0), ForcedDevice(target.device())
+    rotations = [np.linalg.qr(random.normal(size=(width, width)))[0].astype(np.float32) for _ in range(16)]
+    want = x = random.uniform(-1, 1, (52, width)).astype(np.float32)
+
+    def build(g):
+        return reduce(lambda y, weights: dense(y, weights=weights, bias=False), rotations, g.given(x))
+
+    device._choose = lambda *_: ResidentFloatMma(13, 24, 1, steps, False)
+    with replace(target, find=lambda: device).open(Case("rotations", build).model) as model:
+        got = model(x)[0].astype(np.float64)
+    for weights in rotations:
+        want = want @ weights.T.astype(np.float64)
+    assert abs(np.linalg.norm(got) / np.linalg.norm(want) - 1) < len(rotations) * np.finfo(np.float32).eps
 
 
 def test_a_layer_whose_weights_hide_an_input_is_left_to_others(run):

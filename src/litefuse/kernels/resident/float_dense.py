@@ -41,6 +41,8 @@ from litefuse.kernels.views import Memory
 from litefuse.lang import Builder
 
 MOST_REGISTERS, USUAL_COLUMNS = 232, 48
+FEW_PRODUCTS = 10e6
+"""With fewer, attention's output takes a direct kernel, which doesn't fill the device."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,9 @@ class ResidentFloatMma(FloatTiling, Candidate):
 
         Attention's output then fills the device, which keeps the MLP's groups apart too.
         """
-        gemm = as_gemm(dense)
-        return gemm.n == gemm.k or (gemm.n > gemm.k and not dense.outputs[0].ops)
+        gemm = as_gemm(dense).hint
+        is_kept_apart = bool(dense.outputs[0].ops) and gemm.m * gemm.k**2 >= FEW_PRODUCTS
+        return gemm.n == gemm.k or (gemm.n > gemm.k and not is_kept_apart)
 
     def estimate(self, task: Task) -> float:
         """Among a transformer's other layers."""
