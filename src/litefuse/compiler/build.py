@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from litefuse._support.collector import collector_paused
@@ -32,7 +31,7 @@ from litefuse.ir.ops.elementwise import COPY
 from litefuse.ir.ops.linear import Conv
 from litefuse.ir.ops.movement import Reshape
 from litefuse.ir.sizes import Mode, Sizes
-from litefuse.kernels.candidate import Candidate, FusionPattern, Task
+from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.fused.parts import read_by, written_by
 from litefuse.kernels.fused.pooled_dense import MeanAndDense
 from litefuse.lang import Capabilities, Kernel
@@ -78,7 +77,6 @@ def fuse(graph: Graph, capabilities: Capabilities, fp16: bool) -> tuple[list[Fus
     # Blocks have the first call on a convolution, but a classifier's tail may end in several heads.
     fused_ops = join_siblings(fused_ops)
     _mark_company(fused_ops, capabilities)
-    _mark_those_among_blocks([fused_op.task for fused_op in fused_ops])
     return join_patterns(fused_ops, lasting, [MeanAndDense], JOINERS), tensors
 
 
@@ -158,12 +156,6 @@ def _mark_company(fused_ops: list[FusedOp], capabilities: Capabilities) -> None:
     for number, (task, last) in enumerate(zip(tasks, order.overlaps_until, strict=True)):
         overlaps, reach = last > number or reach >= number, max(reach, last)
         task.has_company = order.is_worthwhile and overlaps and isinstance(task.op, Conv)
-
-
-def _mark_those_among_blocks(tasks: list[Task]) -> None:
-    plain = {task for task in tasks if isinstance(task.op, Conv)}
-    for task, following in pairwise(tasks if 3 * len(plain) < len(tasks) else ()):
-        task.is_among_blocks = task in plain and isinstance(following.op, FusionPattern)
 
 
 def _lasting(graph: Graph) -> list[Value]:

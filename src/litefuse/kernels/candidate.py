@@ -61,8 +61,6 @@ class Task:
     """Which of two layouts its weights must have, if a model holds that one already."""
     has_company: bool = False
     """Of a convolution: whether kernels of other branches may run beside its own."""
-    is_among_blocks: bool = False
-    """Of a convolution: whether a fusion pattern follows it, and few of the plan's tasks are like it."""
 
     @property
     def storage(self) -> DType:

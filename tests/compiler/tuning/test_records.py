@@ -123,7 +123,7 @@ STORED_NAMES = {
     "packed_mma": "rows columns depth split stages parts",
     "packed_warpgroup_mma": "rows columns depth split stages parts",
     "pointwise": "lanes pixels threads",
-    "pooled_dense": "slices columns threads placed",
+    "pooled_dense": "slices columns threads",
     "queue_suppression": "",
     "reduce": "threads_per_row rows lanes parts",
     "resident_float_mma": "rows columns split steps spreads",

@@ -29,7 +29,7 @@ from litefuse.lang import Builder, Expr, Shared
 from litefuse.lang.clusters import Barriers, Cluster
 from litefuse.lang.ir import WARP
 
-SHAPES = (16, 128), (32, 128), (32, 256), (64, 128), (64, 256), (80, 160), (96, 192), (128, 256)
+SHAPES = (16, 128), (32, 128), (32, 256), (64, 128), (64, 256), (128, 256)
 """Columns and threads."""
 CROWDED = 0.75
 """With groups for more than this share of the compute units, some clusters share theirs."""
@@ -63,8 +63,6 @@ class PooledDense(SearchSpace):
     columns: int
     """Of a cluster."""
     threads: int
-    placed: int
-    """Whether the back end spreads its groups, as it does a chain's."""
     name = "pooled dense"
 
     @classmethod
@@ -75,7 +73,7 @@ class PooledDense(SearchSpace):
         insist(gemm.weights is not None and not gemm.as_bytes, "it takes constant floats")
         insist(is_fixed(pixels, channels, gemm.n), "it assumes a fixed image")
         sizes = [n for n in (1, 2, 4, 8, 16) if n <= capabilities.clusters]
-        each = cls(*combinations(sizes, SHAPES, (0, 1)))
+        each = cls(*combinations(sizes, SHAPES))
         depth = each._depth(task)
         registers = 2 * depth // SHARING // (2 if _is_on_tensor_cores(dense) else 1)
         return each.only(
@@ -124,13 +122,11 @@ class PooledDense(SearchSpace):
             self.slices > 1,
             self.slices > 8,
             (self.slices > 2) * (groups > CROWDED * capabilities.compute_units),
-            self.placed,
         ]
         return weighted(self.name, terms, capabilities)
 
     def trace(self, task: Task) -> Sequence[Builder]:
         k, (mean, dense) = Builder(task.capabilities, spends_registers=True), parts_of(task)
-        k.leaves_room = bool(self.placed)
         gemm, depth, run, zero = as_gemm(dense), self._depth(task), _run(dense), k.value(0)
         image, tile, rank = k.grid(
             self.threads, image_shape(mean)[0], ceil_div(gemm.n, self.columns), self.slices

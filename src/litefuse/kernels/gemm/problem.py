@@ -365,11 +365,10 @@ class _MatMul(Gemm):
 def earns_a_form(task: Task) -> bool:
     """Whether a family with a form of its own for the weights may get the task by its estimate.
 
-    Small layers gain nothing, and a language model can't afford its weights twice. Among blocks, the
-    pipeline in fp16 loses more by the shared memory that it takes than a middling layer gains.
+    Small layers gain nothing, and a language model can't afford its weights twice.
     """
     gemm = as_gemm(task).hint
-    fewest = FEWEST_OF_BYTES if gemm.as_bytes or (task.is_among_blocks and task.fp16) else FEWEST_PRODUCTS
+    fewest = FEWEST_OF_BYTES if gemm.as_bytes else FEWEST_PRODUCTS
     is_large = gemm.batch * gemm.m * gemm.n * gemm.k >= fewest
     return is_large and (task.op.name != "fully_connected" or gemm.m > LONGEST_PROMPT)
 
