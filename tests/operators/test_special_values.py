@@ -73,6 +73,10 @@ def test_cases_with_special_inputs(target):
 WITH_CUDA_KERNELS = [each for each in TARGETS if each.name.startswith(("simulator", "cuda"))]
 
 
+WITH_TESTS_OF_THEIR_OWN = "winograd", "fused chain", "summed chain"
+"""They are slow to simulate on special values."""
+
+
 @pytest.mark.parametrize(
     ("target", "family"),
     [
@@ -83,8 +87,8 @@ WITH_CUDA_KERNELS = [each for each in TARGETS if each.name.startswith(("simulato
         and family.name != "state writes"
         and (
             target.needs_gpu
-            or family.tensor_cores
-            or (target.precision == "fp32" and family.name != "winograd")
+            or (target.precision == "fp16" and family.tensor_cores)
+            or (target.precision == "fp32" and family.name not in WITH_TESTS_OF_THEIR_OWN)
         )
     ],
 )
