@@ -73,10 +73,15 @@ def test_beyond_the_budget_a_kernel_reads_the_layout_that_is_held(batches):
 
 
 @pytest.mark.parametrize("batches", [[1, 8, 64, 512], [512, 64, 8, 1]])
-@pytest.mark.parametrize(("fp16", "family"), [(True, "BulkMma"), (False, "WarpgroupHalvesMma")])
-def test_the_forms_of_bulk_copies_share_the_budget(batches, fp16, family):
-    plans, overruled = plans_of(batches, cuda_capabilities((9, 0)), fp16)
-    assert overruled and any(x.choice.startswith(family) for plan in plans for x in plan.launches)
+def test_the_forms_of_bulk_copies_share_the_budget(batches):
+    plans, overruled = plans_of(batches, cuda_capabilities((9, 0)), fp16=True)
+    assert overruled and any(x.choice.startswith("BulkMma") for plan in plans for x in plan.launches)
+    assert nbytes(plans) < 2 * nbytes(plans[:1])
+
+
+def test_the_kernel_that_stands_in_for_winograd_keeps_to_the_budget_too():
+    plans, overruled = plans_of([1, 8, 512], cuda_capabilities((9, 0)))
+    assert overruled and any(x.choice.startswith("BulkFloatMma") for plan in plans for x in plan.launches)
     assert nbytes(plans) < 2 * nbytes(plans[:1])
 
 

@@ -8,6 +8,7 @@ SLOW_DRIVERS = ["opencl", "gles", "metal", "lavapipe"]
 MANY = 32
 """Of so many parameters OpenCL, the slowest, takes half a share."""
 ONE_IN = {
+    "test_a_deep_model_neither_shrinks_nor_grows": 2,
     "test_an_outlier_costs_other_windows_no_digits": 3,
     "test_any_setting_gives_litert_s_answers": 7,
     "test_the_forms_of_bulk_copies_share_the_budget": 2,

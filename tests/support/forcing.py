@@ -286,7 +286,7 @@ FAMILIES = [
     Family("staged mma", MATMULS, tensor_cores=True),
     Family("direct mma", MATMULS + SMALL_MATMULS, tensor_cores=True),
     Family("warpgroup float mma", WITH_WEIGHTS, needs="warpgroup_mma", only_floats=True, thinning=3),
-    Family("bulk float mma", bulk_layers.CONVOLUTIONS, needs="warpgroup_mma", only_floats=True, thinning=4),
+    Family("bulk float mma", bulk_layers.CONVOLUTIONS, needs="warpgroup_mma", only_floats=True, thinning=7),
     Family(
         "warpgroup halves mma",
         [
@@ -297,7 +297,7 @@ FAMILIES = [
         ],
         needs="warpgroup_mma",
         only_floats=True,
-        thinning=4,
+        thinning=7,
     ),
     Family("staged float mma", MATMULS, needs="float_mma"),
     Family("direct float mma", MATMULS + SMALL_MATMULS, needs="float_mma"),

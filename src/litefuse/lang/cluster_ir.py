@@ -108,14 +108,6 @@ class BulkCopy(Concurrent):
 
 
 @dataclass(eq=False)
-class BulkPrefetch(Concurrent):
-    """Start bringing a constant's elements into the device's cache."""
-
-    source: Element
-    count: int
-
-
-@dataclass(eq=False)
 class TensorCopy(Concurrent):
     """Between shared memory and the box of one of the kernel's tensor maps that has this corner."""
 

@@ -127,11 +127,6 @@ def bulk_copy(
     _emit(k, ir.BulkCopy(target, source, count, barrier, _optional(k, ranks)))
 
 
-def bulk_prefetch(k: Builder, source: Element, count: int) -> None:
-    """The place and the count are multiples of 16 bytes."""
-    _emit(k, ir.BulkPrefetch(source, count))
-
-
 class Boxes:
     """A parameter that is copied box by box, through a `TensorMap`. Its sizes may be symbolic."""
 

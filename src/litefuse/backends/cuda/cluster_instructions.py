@@ -118,9 +118,6 @@ class ClusterInstructions:
                 operands = f"[{{}}], [{{}}], {count * tensor.dtype.itemsize}, [{{}}]"
                 form = f"shared::cluster.global.{COUNTED}"
                 self._load(form, operands, [*inputs, self._shared(barrier)], ranks)
-            case ir.BulkPrefetch((tensor, index), count):
-                text = f"cp.async.bulk.prefetch.L2.global [{{}}], {count * tensor.dtype.itemsize};"
-                self._once(text, f'"l"(&{tensor.name}[{out.index(index)}])')
             case ir.TensorLoad(corner=corner, offsets=offsets):
                 box, inputs = self._box(statement)
                 form = f"tensor.{len(corner)}d.shared::cluster.global{'.im2col' * bool(offsets)}.{COUNTED}"

@@ -82,7 +82,8 @@ class HeldWeights:
                 return chosen
             if isinstance(chosen, Winograd) and chosen is accepted[0] and not self._grants_winograd(task):
                 self.overruled += 1
-                chosen = next((each for each in accepted if not isinstance(each, Winograd)), chosen)
+                accepted = [each for each in accepted if not isinstance(each, Winograd)] or accepted
+                chosen = accepted[0]
             if chosen is accepted[0] and (other := self._in_held_form(task, accepted)):
                 self.overruled += 1
                 chosen = other

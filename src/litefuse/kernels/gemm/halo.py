@@ -111,8 +111,6 @@ class HaloTile:
             self._team * split, gemm.batch, halo.shape[0], *tiles, ranks
         )
         self._share, warp, line, self.quarter = k.unravel(k.thread, (split, 4 * across, 8, 4))
-        self.is_first = (self._image + down + right).equals(0)
-        """Among the tiles that have the same columns."""
         self.share = uniform(k, self._share)
         self._y, self._x, self._left = down * self._lines, right * WIDTH, part * (32 * each * across)
         self.column = self._left + (warp * 8 + line) * each

@@ -187,10 +187,6 @@ class _Warps(Machine):
                     yield from self._await_phase(warp, self._mbarrier(warp, self._rank, buffer, at), awaited)
             case cluster_ir.BulkCopy():
                 self._bulk_copy(statement)
-            case cluster_ir.BulkPrefetch((buffer, index), count):
-                for _, start in self._by_warp(index):
-                    vectors = start + np.arange(0, count, vector := 16 // buffer.dtype.itemsize)
-                    addresses(buffer, len(self._tensor(buffer).data), vectors, vector)
             case cluster_ir.TensorCopy():
                 self._tensor_copy(statement)
             case cluster_ir.AwaitStores(pending):

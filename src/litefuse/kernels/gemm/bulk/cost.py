@@ -107,7 +107,10 @@ def float_terms(s: FloatSchedule, source: Input, problem: Problem, capabilities:
         s.split / 10,
         (tiles - 1) * (s.per_unit == 0),
         s.consumers - 1,
+        tiles * busy * (has_halo and s.columns <= 2 * RUN),
         tiles * busy * (has_halo and s.columns == RUN),
+        tiles * busy * (not has_halo),
+        problem.tensor_bytes / 5e6,
         tiles * turns * steps / 10 * (not has_halo and not is_pointwise(source.window)),
         problem.conv.has_company
         * jobs

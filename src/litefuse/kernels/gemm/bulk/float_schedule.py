@@ -35,9 +35,8 @@ class FloatSchedule(Schedule):
 
     def own_bytes(self, source: Input) -> int:
         """Of shared memory, for the teams' sums and the warpgroups' patches."""
-        return (self.teams > 1) * 4 * self.teams * self.rows * self.columns + self.consumers * patch_bytes(
-            source
-        )
+        shares = (self.teams > 1) * self.teams * self.rows * self.columns
+        return 4 * shares + self.consumers * patch_bytes(source)
 
     def shared_bytes(self, source: Input) -> int:
         return super().shared_bytes(source) + self.own_bytes(source)

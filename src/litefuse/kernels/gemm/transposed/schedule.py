@@ -21,8 +21,8 @@ from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import WARP, Floats
 
 SPARE_REGISTERS = 24
-AHEAD = 2
-"""The turns whose weights are on their way into the cache."""
+MOST_ROWS_MEASURED_EARLY = 96
+"""Larger tiles lose more by the registers that it takes."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ class Turns:
         self._alternates = s.split == 2 and self._turns > 2 * s.ranks
         self._totals, self._sums = self._zeros(s.rows * s.columns // 128), self._zeros(s.rows // 2)
         self._spare = s.most_registers - s.registers(halo)
+        self._measures_early = s.rows <= MOST_ROWS_MEASURED_EARLY
+        """While the last turn's MMAs still run."""
         self._corrections = self._sums
         """With registers of their own, the main products needn't wait for them to be added."""
         if not self._is_stacked and self._spare >= len(self._sums) + SPARE_REGISTERS:
@@ -92,8 +94,6 @@ class Turns:
         own_scales = [scales.at(k, scales.shape, (x,), x < scales.size) for x in columns]
         early = tile.operands if len(tile.operands) + 8 <= self._spare else []
         first = [self._fetch(share, part) for part in range(2)]
-        for turn in range(1, AHEAD + 1):
-            self._prefetch(share + turn * shares, turn)
         k.prefetch([*own_scales, *early])
         if self._alternates:
             with k.when(tile.share > 0):
@@ -102,14 +102,16 @@ class Turns:
         k.start_loads(early)
         highs, lows, held = ([k.variable(x) for x in values] for values in (*first, inputs))
         grown = growth(self._steps, gemm.b_floats is not Floats.MODERATE)
-        self._patch.measure(held)
+        if self._measures_early:
+            self._patch.measure(held)
         count = (self._turns - share + shares - 1) // shares
         for number in k.range(count.value) if count.is_constant else k.repeat(count):
+            if not self._measures_early:
+                self._patch.measure(held)
             for band, last, factor in self._patch.bands(held):
                 following = k.select(band < last, number, number + 1) * shares + share
                 with k.when(following < self._turns):
                     _refill(held, self._load(following))
-                self._prefetch(following + AHEAD * shares, AHEAD + 1)
                 self._multiply(highs, lows, held, factor * grown, band < 1, following)
         tile.write([x.get() * own_scales[i // 2 % len(columns)] for i, x in enumerate(self._totals)])
 
@@ -122,14 +124,6 @@ class Turns:
         words = [word for step in steps for word in step]
         k.start_loads(words)
         return words
-
-    def _prefetch(self, turn: Expr, earliest: int) -> None:
-        """A turn's weights are loaded too late to wait for the device's memory. It is a warp's so manyth."""
-        k, s, tile = self._k, self._schedule, self._tile
-        if earliest * s.split * s.ranks < self._turns:
-            with k.when(tile.is_first & (turn < self._turns)):
-                strip = clusters.uniform(k, tile.column // (s.columns // 4))
-                self._weights.prefetch(k, tile.batch, strip, turn * self._steps, self._steps)
 
     def _load(self, turn: Expr) -> list[Expr]:
         chunk, down = divmod(turn, self._halo.window.taps // self._halo.taps)
@@ -169,7 +163,8 @@ class Turns:
             self._add(corrections, factor * (1 / LOW_SCALE))
         with k.when(following < self._turns):
             _refill(lows, self._fetch(following, 1))
-            self._patch.measure(held)
+            if self._measures_early:
+                self._patch.measure(held)
         k.warpgroup_wait(0, sums)
         with k.when(following < self._turns):
             _refill(highs, self._fetch(following, 0))

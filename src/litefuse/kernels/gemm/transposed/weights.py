@@ -1,6 +1,5 @@
 """Weights as pairs of fp16 values, which lie as the threads of an MMA hold them."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +7,7 @@ import numpy as np
 from litefuse._support.numeric import Array, Shape, ceil_div
 from litefuse.kernels.gemm.bulk.halves import STEP, scaled_halves
 from litefuse.kernels.views import Derived, Memory
-from litefuse.lang import Builder, Expr, Space, clusters
-from litefuse.lang.cluster_ir import Element
+from litefuse.lang import Builder, Expr
 from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import WARP
 
@@ -70,10 +68,3 @@ class HeldHalves:
             k.thread % WARP,
         )
         return [self.memory.at(k, shape, (*at, i)) for i in range(4)]
-
-    def prefetch(self, k: Builder, batch: Expr, strip: Expr, first: Expr, steps: int) -> None:
-        """A warp's weights for so many steps. `strip` is the same in all its threads."""
-        memory, shape = self.memory, self.memory.shape
-        at = batch, k.min(strip, shape[1] - 1), k.min(first, shape[2] - steps)
-        buffer, words = k.parameter(memory, memory.dtype, memory.size, Space.CONSTANT), math.prod(shape[3:])
-        clusters.bulk_prefetch(k, Element(buffer, k.ravel(at, shape[:3]) * words), steps * words)
