@@ -38,7 +38,7 @@ def detector(g):
     for number in range(7):
         x = softmax(conv(x, 8))
         if number in (2, 6):
-            scores.append(reshape(conv(x, 3 + number, (1, 2)), 1, -1))
+            scores.append(reshape(conv(x, 3 + number, stride=2), 1, -1))  # no sibling of the next
     return concat(scores), dense(mean(x, (1, 2), False).op("TANH"), 9).op("LOGISTIC")
 
 
@@ -81,3 +81,14 @@ def test_heads_share_a_launch(own, monkeypatch):
     last = plan_of(DETECTOR.model, HOPPER).launches[-1]
     assert last.choice.startswith("SideBySide(")
     assert len(last.results) == 3
+
+
+def test_heads_stay_in_place_where_there_are_branches_anyway(monkeypatch):
+    def build(g):
+        scores, classes = detector(g)
+        return scores, classes, softmax(conv(softmax(g.input((1, 4, 4, 8))), 8))
+
+    monkeypatch.setattr(tiny, "MOST", 0)
+    launches = plan_of(Case("branched", build).model, HOPPER).launches
+    assert launches[0].after is not None
+    assert not any(launch.choice.startswith("SideBySide(") for launch in launches)
