@@ -1,4 +1,4 @@
-"""The addresses and conditions that a kernel can work out while the one before it still runs.
+"""The addresses and conditions that a kernel can work out while it waits: for the one before, or its input.
 
 The compiler would leave each until its use, where a small kernel has no other warps to hide it behind.
 """

@@ -184,13 +184,14 @@ class CudaRenderer(Renderer):
         if body is not self.kernel.body:
             super().block(body)
             return
-        ahead = stretches(self.kernel)
+        ahead, axes = stretches(self.kernel), iter("yz")
         for statement in body:
             if id(statement) in ahead:
-                self._work_ahead(ahead[id(statement)])
+                self._work_ahead(ahead[id(statement)], next(axes))
             self._statement(statement)
 
-    def _work_ahead(self, statements: Sequence[ir.Statement]) -> None:
+    def _work_ahead(self, statements: Sequence[ir.Statement], axis: str) -> None:
+        """Its loop needs an axis of the grid to itself, or the compiler drops it."""
         addresses, conditions = early_operands(statements)
         self.line("__syncwarp();")  # or the shuffles get a second copy, for a warp that has diverged
         for address in addresses:
@@ -204,7 +205,7 @@ class CudaRenderer(Renderer):
                 self.held[address] = self.define("void*", f"{self.helper('held_pointer')}({text})")
         for condition in conditions:
             self._names[condition] = self.define("bool", f"{self.helper('held')}({self.text(condition)})")
-        self.line('while (blockIdx.y) asm volatile("");  // never, but nothing is scheduled across a loop')
+        self.line(f'while (blockIdx.{axis}) asm volatile("");  // never, but nothing is scheduled across it')
 
     def load(self, lanes: list[Expr]) -> list[str]:
         first = lanes[0]

@@ -22,6 +22,7 @@ from litefuse.lang import Builder
 FEW = 6
 """Of the second kernel's settings, those that are proposed."""
 USUAL_SUMS = 16
+"""Of each channel, assumed until the first kernel is chosen."""
 SUMMING, JOINING, TERM, CHANNEL = 0.07, 0.3, 2e-3, 1e-5
 """Microseconds: for the first kernel's sums, for adding up its warps', for each sum that the second reads,
 and for each of its channels."""
