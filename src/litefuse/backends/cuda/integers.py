@@ -106,8 +106,27 @@ def packed(values: Sequence[Expr], text: Callable[[Expr], str], helper: Callable
     """The word of two or four conversions to bytes."""
     word, function, zero = "0u", helper(values[0].value + "s"), text(values[0].args[1])
     for first in reversed(range(0, len(values), 2)):
-        word = f"{function}({text(values[first].args[0])}, {text(values[first + 1].args[0])}, {zero}, {word})"
+        x, y = (_converted(value, text) for value in values[first : first + 2])
+        word = f"{function}({x}, {y}, {zero}, {word})"
     return word
+
+
+def _converted(conversion: Expr, text: Callable[[Expr], str]) -> str:
+    """The number that one of a pair of conversions takes.
+
+    The assembler folds a maximum with zero into them, as `F2IP.U8.RELU`, which an H200 refuses as an illegal
+    instruction. So a sum is put in between, unless arithmetic or a minimum already is.
+    """
+    number, zero = conversion.args
+    stands_between = number.op == "min" or (number.op in ("add", "mul") and not _is_neutral(number))
+    if number.type is not Type.F32 or float(zero.value) != 0 or stands_between:
+        return text(number)
+    return f"__fadd_rn({text(number)}, 0.0f)"
+
+
+def _is_neutral(value: Expr) -> bool:
+    """Whether it adds zero or multiplies by one."""
+    return any(x.is_constant and float(x.value) == (value.op == "mul") for x in value.args)
 
 
 def quicker(
