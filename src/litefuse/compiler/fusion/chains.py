@@ -15,8 +15,8 @@ from litefuse.kernels.fused.chain.tiling import chain_for
 from litefuse.kernels.fused.parts import read_by, sole_result, written_by
 from litefuse.kernels.views import Memory
 
-LONGEST = 6
-"""Blocks in one chain."""
+LONGEST = 3
+"""Blocks in one chain. A longer one gains little, and its compiling holds up a load."""
 
 
 def _join_chains(fused_ops: list[FusedOp], lasting: Container[Memory]) -> list[FusedOp]:
