@@ -1,4 +1,4 @@
-"""Finds a model's tasks, and times one candidate: as the tuner does, or among the model's other kernels."""
+"""Finds a model's tasks, and times one candidate: after itself, or among the model's other kernels."""
 
 from contextlib import closing
 
@@ -6,13 +6,17 @@ import numpy as np
 
 from litefuse.compiler.build import build_plan, fuse
 from litefuse.compiler.fusion.fused_ops import with_parts
+from litefuse.compiler.memory.layout import launch_of
 from litefuse.compiler.passes import rewrite
 from litefuse.compiler.registry import candidates
 from litefuse.compiler.specialize import lower
-from litefuse.compiler.tuning.trial import Stand
+from litefuse.compiler.tuning.timing import LONGEST_CHAIN, in_turns
+from litefuse.compiler.tuning.trial import inputs_of, plan_alone
 from litefuse.frontend import module_of, read_model
 from litefuse.kernels.candidate import FusionPattern
 from litefuse.runtime.program import Program
+
+SAMPLES = 4
 
 
 def _graph_of(model):
@@ -45,12 +49,17 @@ def _inner_tasks(task):
     return [inner for each in families.values() for inner in each.inner_tasks(task)]
 
 
+def _microseconds(program):
+    with program.replayer(len(program.plan.launches)) as replay:
+        return 1e6 * min(seconds[program] for seconds in in_turns({program: replay}, SAMPLES))
+
+
 def run_trial(device, task, candidate, lock):
     """The candidate's outputs on seeded inputs, and its microseconds. The lock guards the GPU."""
-    stand = Stand(task)
-    plan, inputs = stand.plan(stand.trace(candidate)), stand.inputs()
+    steps = [launch_of(task.op.name, builder, choice=repr(candidate)) for builder in candidate.trace(task)]
+    plan, inputs = plan_alone(task, steps * LONGEST_CHAIN), inputs_of(task)
     with closing(Program(device, plan, poison=True)) as program, lock:
-        return program.run(inputs), stand.microseconds(program, plan)
+        return program.run(inputs), _microseconds(program) / LONGEST_CHAIN
 
 
 def run_in_model(device, model, task, candidate, lock):
@@ -66,4 +75,4 @@ def run_in_model(device, model, task, candidate, lock):
     plan = build_plan(_graph_of(model), device.capabilities, task.fp16, choose)
     with closing(Program(device, plan)) as program, lock:
         program.run([np.ones(x.shape, x.dtype) for x in plan.inputs])
-        return Stand(task, chain=1).microseconds(program, plan), len(taken)
+        return _microseconds(program), len(taken)
