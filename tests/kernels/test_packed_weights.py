@@ -71,7 +71,8 @@ def language_model(**format):
 @pytest.mark.parametrize(
     ("target", "format"), [("hopper_fp16", {"bits": 4, "block": 32}), ("hopper_fp32", {"bits": 8})]
 )
-def test_prefill_and_decoding_hold_little_more_than_the_file(target, format):
+def test_prefill_and_decoding_hold_little_more_than_the_file(target, format, monkeypatch):
+    monkeypatch.setattr("litefuse.compiler.merging.tiny.MOST", 0)  # a real one has too many layers for stages
     tiny = language_model(**format)
     with closing(SIMULATED[target].open(tiny.model)) as model:
         for signature in tiny.signatures:

@@ -99,6 +99,7 @@ def test_every_family_reads_the_same_bytes_in_whole_vectors(capabilities, fp16):
     sample = {(each.name, number % 3): each for number, each in enumerate(candidates(task).accepted)}
     chosen = [each for each in sample.values() if not (capabilities.mma and "fma" in each.name)]
     chosen = [each for each in chosen if not each.own_weights(task) or each.is_default(task)]
+    chosen = [each for each in chosen if each.name != "resident float mma"]  # it declines shared weights
     assert len({frozenset(packed_by(task, each)) for each in chosen}) == 1
     for each in chosen:
         (kernel,) = each.trace(task)

@@ -33,10 +33,6 @@ def large_layer(g):
     return conv(g.input((1, 56, 56, 128)), 128, 3)
 
 
-def deep_layer(g):
-    return conv(g.input((1, 32, 32, 512)), 512, 3)
-
-
 def test_the_matrices_correlate():
     random = np.random.default_rng(0)
     row, taps = random.normal(size=6), random.normal(size=3)
@@ -50,9 +46,9 @@ def test_no_transform_before_the_matmul_can_overflow():
 
 
 def test_with_tensor_cores_it_is_the_favourite_for_a_large_layer_in_fp32_alone():
-    """Hopper's warpgroups are faster still, but for the deepest layers."""
+    """Hopper's warpgroups are faster still."""
     assert isinstance(candidates(task_of(large_layer, cuda_capabilities((8, 0)))).accepted[0], Winograd)
-    assert isinstance(candidates(task_of(deep_layer)).accepted[0], Winograd)
+    assert not isinstance(candidates(task_of(large_layer)).accepted[0], Winograd)
     in_fp16 = candidates(task_of(large_layer, fp16=True)).accepted
     assert not isinstance(in_fp16[0], Winograd)
     assert any(isinstance(each, Winograd) for each in in_fp16)

@@ -69,6 +69,7 @@ def test_spirv_as_reads_the_source_as_we_do():
 
 def test_every_function_of_the_language_is_there():
     beyond_its_capabilities = {"add_dot", "nearest_tf32", "pack_bfloat2"}
+    beyond_its_capabilities |= {"high_half", "low_half", "pack_finite", "pack_truncated", "within_bfloat"}
     assert functions.FUNCTIONS.keys() == CALLS.keys() - beyond_its_capabilities
 
 

@@ -64,6 +64,7 @@ def test_a_fault_in_a_fused_kernel(verify, verify_spoilt, on):
     assert [origin[:2] for origin in wrong.launch.origins] == [(2, "CONV_2D"), (3, "ADD"), (4, "RELU")]
 
 
+@pytest.mark.usefixtures("unchained")
 def test_a_fault_that_the_outputs_hide(verify_spoilt):
     verdict = verify_spoilt(network(), simulator(), scaled_weights("conv+add+relu", 1.0005))
     assert verdict.outputs[0].ok
@@ -208,6 +209,7 @@ def cuda(request):
     assert not driver.faults
 
 
+@pytest.mark.usefixtures("unchained")
 def test_a_pipelined_batch(verify, verify_spoilt, cuda, monkeypatch):
     monkeypatch.setattr(batching, "FEWEST_ITEMS", 2)
     monkeypatch.setattr(batching, "FEWEST_BYTES", 1)
