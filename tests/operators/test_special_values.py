@@ -70,6 +70,12 @@ def test_cases_with_special_inputs(target):
     assert faults and {name: found for name, found in faults.items() if found} == {}
 
 
+def test_an_infinity_keeps_to_its_channel_in_an_output_of_a_depthwise_layer():
+    (target,) = (each for each in TARGETS if each.name == "simulator_fp16")
+    (case,) = (each for each in all_cases() if each.name == "dynamic_range_convolutions-per_channel")
+    check(target, case)
+
+
 WITH_CUDA_KERNELS = [each for each in TARGETS if each.name.startswith(("simulator", "cuda"))]
 
 

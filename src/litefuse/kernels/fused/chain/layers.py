@@ -268,7 +268,14 @@ def linked(layers: Sequence[Layer], is_gated: bool) -> list[Layer]:
         is_copy = isinstance(first, Memory) and first.dtype == layer.dtype
         is_bounded = end > 0 and _is_bounded(layers[end - 1].task)
         found.append(layer._replace(held=tuple(n for n in held if n or is_copy), is_bounded=is_bounded))
+    insist(not _shows_false_nans(found[-1]), "an infinity would make NaN of other channels of an output")
     return found
+
+
+def _shows_false_nans(last: Layer) -> bool:
+    """Tensor cores multiply an infinity by the zeros beside a depthwise tap. Only outputs stay float32."""
+    is_output = any(x.memory.dtype == np.float32 for x in last.task.outputs[0].destinations)
+    return last.task.fp16 and last.is_depthwise and is_output and not last.is_bounded
 
 
 def _is_bounded(task: Task) -> bool:
