@@ -7,7 +7,7 @@ import numpy as np
 
 from litefuse._support.numeric import Array, round_up
 from litefuse.backends.errors import out_of_memory
-from litefuse.backends.interface import ALIGNMENT, Binding, KernelDevice
+from litefuse.backends.interface import ALIGNMENT, Binding, Dispatch, KernelDevice
 from litefuse.runtime.arena import Arena, write
 from litefuse.runtime.commands import Commands
 from litefuse.runtime.functions import functions_for
@@ -18,6 +18,18 @@ from litefuse.runtime.staging import InPlace, Staging
 from litefuse.runtime.weights import WeightStore
 
 NO_STATES: list[Binding] = []
+
+
+def replayer(device: KernelDevice, queues: Queues, dispatches: Sequence[Dispatch]) -> Callable[[int], None]:
+    """A function that runs them so many times, and then waits."""
+    recording, queue = device.record(dispatches), queues.own()
+
+    def replay(times: int) -> None:
+        for _ in range(times):
+            queue.submit(recording)
+        queue.wait()
+
+    return replay
 
 
 class Program:
@@ -116,14 +128,7 @@ class Program:
     def replayer(self, launches: int, states: list[Binding] | None = None) -> Iterator[Callable[[int], None]]:
         """A function that runs the first launches so many times on the last NumPy inputs, and then waits."""
         dispatches = self.arena.dispatches(self.scratch_states() if states is None else states, launches)
-        recording, queue = self.device.record(dispatches), self.queues.own()
-
-        def replay(times: int) -> None:
-            for _ in range(times):
-                queue.submit(recording)
-            queue.wait()
-
-        yield replay
+        yield replayer(self.device, self.queues, dispatches)
 
     def close(self) -> None:
         self.release()

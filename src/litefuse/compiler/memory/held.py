@@ -5,7 +5,7 @@ or that of bulk copies. Such second forms share a budget. Beyond it, a layer doe
 a layout that is held.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from litefuse.compiler.build import Chooser
@@ -13,6 +13,7 @@ from litefuse.compiler.memory.constants import pack_constants, tag_of
 from litefuse.compiler.registry import Unfused
 from litefuse.ir.ops.linear import Conv
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task
+from litefuse.kernels.fused.parts import plain_parts
 from litefuse.kernels.gemm.packing import packed
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.views import Memory
@@ -89,7 +90,7 @@ class HeldWeights:
                 chosen = other
             if isinstance(chosen, Unfused) or chosen.own_weights(task):
                 return chosen
-            wide, layers = chosen.wants_wide(task), list(_layers(task))
+            wide, layers = chosen.wants_wide(task), plain_parts(task)
             matmuls = chosen.inner_tasks(task) if isinstance(chosen, Winograd) else layers
             wishes = tuple(
                 each.reads_wide if self._grants_layout(matmul, wide) else not wide
@@ -111,7 +112,7 @@ class HeldWeights:
     def _missing(self, task: Task, candidate: Candidate) -> dict[str, int]:
         """The forms that it would add to layers that are held, in bytes by their marks."""
         own, missing = candidate.own_weights(task), {}
-        for layer in (each for each in _layers(task) if not self._is_new(each)):
+        for layer in (each for each in plain_parts(task) if not self._is_new(each)):
             layouts = _layouts(layer)
             form = layouts[candidate.wants_wide(task)]
             marks, nbytes = [tag_of(form), *map(tag_of, layouts)], form.nbytes
@@ -152,13 +153,6 @@ class HeldWeights:
         if fits := sum(new.values()) <= max(0, room):
             self._second_forms |= new
         return fits
-
-
-def _layers(task: Task) -> Iterator[Task]:
-    if isinstance(task.op, FusionPattern):
-        yield from (layer for part in task.op.parts for layer in _layers(part))
-    else:
-        yield task
 
 
 def _layer_of(tag: str) -> str:

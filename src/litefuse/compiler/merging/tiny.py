@@ -20,8 +20,8 @@ from litefuse.compiler.merging.group import GroupStages
 from litefuse.compiler.merging.steps import Step, described
 from litefuse.compiler.registry import Unfused
 from litefuse.ir.sizes import hint, is_fixed
-from litefuse.kernels.candidate import Candidate, FusionPattern, Task
-from litefuse.kernels.fused.parts import written_by
+from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.fused.parts import plain_parts, written_by
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.views import Memory, StateMemory
 from litefuse.lang import Capabilities, Kernel, Space
@@ -50,18 +50,12 @@ LAUNCH = 0.9
 
 def may_merge(tasks: Sequence[Task], capabilities: Capabilities) -> bool:
     """Whether most of a model's tasks are tiny, or for a cluster, all are small."""
-    layers = [part for task in tasks for part in _layers(task)]
+    layers = [part for task in tasks for part in plain_parts(task)]
     if not (capabilities.is_gpu and _fewest(map(written_by, layers), capabilities) <= len(layers) <= MOST):
         return False
     sizes = sorted(math.prod(map(hint, layer.shape)) for layer in layers)
     is_small = all(hint(x.nbytes) <= SMALL_BYTES for layer in layers for x in written_by(layer))
     return sizes[3 * len(sizes) // 4] <= TINY or (_has_clusters(capabilities) and is_small)
-
-
-def _layers(task: Task) -> Sequence[Task]:
-    if not isinstance(task.op, FusionPattern):
-        return [task]
-    return [x for part in task.op.parts for x in _layers(part)]
 
 
 def _fewest(results: Iterable[Iterable[Memory]], capabilities: Capabilities) -> int:

@@ -19,7 +19,7 @@ from litefuse.errors import DeviceError
 from litefuse.kernels.views import Memory
 from litefuse.lang import Space
 from litefuse.runtime.arena import Arena, write
-from litefuse.runtime.program import Program
+from litefuse.runtime.program import Program, replayer
 from litefuse.runtime.queues import Queues
 from litefuse.runtime.weights import WeightStore
 
@@ -120,17 +120,6 @@ def _dispatches(traced: Traced, program: Program, places: Mapping[Memory, Bindin
         pairs = zip(step.memories, launch.bindings, strict=True)
         bindings = [program.weights[region.offset] if x.contents else places[x] for x, region in pairs]
         yield Dispatch(function, launch.kernel, bindings, launch.groups, launch.uniforms, label=launch.choice)
-
-
-def replayer(device: KernelDevice, queues: Queues, dispatches: Sequence[Dispatch]) -> Replay:
-    recording, queue = device.record(dispatches), queues.own()
-
-    def replay(times: int) -> None:
-        for _ in range(times):
-            queue.submit(recording)
-        queue.wait()
-
-    return replay
 
 
 def in_turns(replays: Mapping[Key, Replay], count: int) -> list[dict[Key, float]]:

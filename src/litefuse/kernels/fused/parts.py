@@ -26,6 +26,13 @@ def parts_of(task: Task) -> tuple[Task, ...]:
     return task.op.parts
 
 
+def plain_parts(task: Task) -> list[Task]:
+    """Those that are no fusion pattern, at any depth; or else the task itself."""
+    if not isinstance(task.op, FusionPattern):
+        return [task]
+    return [x for part in task.op.parts for x in plain_parts(part)]
+
+
 def views_under(view: View) -> Iterator[View]:
     """The view itself, and all that it is made from."""
     yield view

@@ -16,7 +16,7 @@ from litefuse._support.numeric import ceil_div, even_share, round_up
 from litefuse.kernels.candidate import Task
 from litefuse.kernels.epilogue import OutputSlot, operands_of
 from litefuse.kernels.fused.parts import unshaped
-from litefuse.kernels.gemm.bulk.halves import STEP, ScaledRows, column_scales, growth
+from litefuse.kernels.gemm.bulk.halves import STEP, ScaledRows, column_scales, growth, three_products
 from litefuse.kernels.gemm.problem import as_gemm
 from litefuse.kernels.resident.float_weights import LINE_BYTES, in_steps
 from litefuse.kernels.resident.matmul import Placing
@@ -223,17 +223,15 @@ class FloatMatmul:
             weights = [
                 [Lines(self._weights.buffer, x + i, False, LINE_BYTES) for i in (0, 8)] for x in starts
             ]
-            steps = list(zip(rows.split(), weights, strict=True))
+            products = three_products(rows.split(), weights)
             clusters.async_fence(k)  # or what comes into the stage next may overtake our loads
             if self._turns > 1:
                 with k.when(turn + 1 < self._turns):
                     self._expect()
                     self._copy(turn + 1)
-            # Tensor cores round sums towards zero, so the small products go first.
-            small = [pair for a, b in steps for pair in ((a[1], b[0]), (a[0], b[1]))]
             self._has_weights.wait(number, 0)
             clusters.named_barrier(k, 1 + self.warpgroup, WARPS)
-            k.warpgroup_mma(sums, [*small, *((a[0], b[0]) for a, b in steps)], adds=False)
+            k.warpgroup_mma(sums, products, adds=False)
             clusters.named_barrier(k, 2 - self.warpgroup, WARPS, waits=False)
             if not self._placing.is_short:  # the next kernel's weights would else delay our inputs
                 k.start_next_kernel()

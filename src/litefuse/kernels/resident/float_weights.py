@@ -3,7 +3,7 @@
 import numpy as np
 
 from litefuse._support.numeric import Array, ceil_div, round_up
-from litefuse.kernels.gemm.bulk.halves import BLOCK_VALUES, STEP, scaled_halves
+from litefuse.kernels.gemm.bulk.halves import BLOCK_VALUES, ORDER, STEP, scaled_halves
 from litefuse.kernels.gemm.problem import Gemm
 from litefuse.kernels.views import Derived, Memory
 
@@ -11,8 +11,6 @@ LINE_BYTES = 4 * STEP
 """A column's high parts of one step, and then its low ones."""
 MOST_COLUMNS = 128
 """Of a tile. The last one may read so many lines past the end."""
-ORDER = np.arange(STEP).reshape(2, 2, 4).swapaxes(1, 2).ravel()
-"""A matrix load gives a thread every fourth depth, and an MMA takes them in pairs."""
 
 
 def in_steps(gemm: Gemm) -> Memory:

@@ -8,6 +8,7 @@ from litefuse._support.numeric import Array, DType, Shape, ceil_div, round_up
 from litefuse.kernels.fused.chain.arithmetic import Arithmetic
 from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.shares import CHUNK
+from litefuse.kernels.gemm.bulk.halves import row_exponents
 from litefuse.kernels.gemm.halves import TOP_EXPONENT
 from litefuse.kernels.views import Derived, Memory
 from litefuse.lang import Builder, Expr, Operand, Space
@@ -62,8 +63,7 @@ def _pack_transposed(shape: Shape, filters: Array) -> Array:
 
 
 def _scales(shape: Shape, filters: Array) -> Array:
-    rows = filters.reshape(shape[0], -1)
-    exponents = np.frexp(np.maximum(rows.max(1), -rows.min(1)))[1]
+    exponents = row_exponents(filters.reshape(shape[0], -1))
     scales: Array = np.ldexp(np.float32(1), np.maximum(exponents - TOP_EXPONENT, -126))
     return scales
 

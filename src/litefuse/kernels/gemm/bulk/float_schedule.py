@@ -13,7 +13,7 @@ import numpy as np
 
 from litefuse._support.numeric import ceil_div
 from litefuse.kernels.gemm.bulk.float_inputs import InPatches, InRegisters, patch_bytes
-from litefuse.kernels.gemm.bulk.halves import STEP
+from litefuse.kernels.gemm.bulk.halves import STEP, three_products
 from litefuse.kernels.gemm.bulk.inputs import Input
 from litefuse.kernels.gemm.bulk.results import UNIT, OwnResults, SplitResults, Unit, units_of
 from litefuse.kernels.gemm.bulk.schedule import WARPGROUP, Pipeline, Product, Schedule
@@ -99,12 +99,11 @@ class FloatPipeline(Pipeline):
         (lap, stage), block = divmod(start + turn, s.stages), own // 4 % s.warpgroups
         self._full.wait(stage, lap)
         for halves in self._halves.batches(stage, block, turn if s.resident else stage, own):
-            steps = list(zip(halves.steps, self._weight_lines(halves.weights), strict=True))
-            small = [pair for a, b in steps for pair in ((a[1], b[0]), (a[0], b[1]))]
+            products = three_products(halves.steps, self._weight_lines(halves.weights))
             sums = [k.variable(0.0) for _ in totals]
             if self._alternates:
                 clusters.named_barrier(k, 2 + block, 8)
-            k.warpgroup_mma(sums, [*small, *((a[0], b[0]) for a, b in steps)], adds=False)
+            k.warpgroup_mma(sums, products, adds=False)
             if self._alternates:
                 clusters.named_barrier(k, 2 + (block + 1) % s.warpgroups, 8, waits=False)
             k.warpgroup_wait(0, sums)

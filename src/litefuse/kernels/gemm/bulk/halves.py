@@ -16,6 +16,7 @@ from litefuse.kernels.gemm.bulk.weights import RUN, SwizzledLayout
 from litefuse.kernels.teams import combine_in_team, pairwise
 from litefuse.kernels.views import Derived, Memory
 from litefuse.lang import Builder, Expr, Type
+from litefuse.lang.ir import Lines
 from litefuse.lang.short_floats import finite_half2, halves_of
 
 STEP = 16
@@ -26,6 +27,8 @@ LEAST_EXPONENT = -108
 """Of a row's largest value. For a smaller one, no float would undo the scale."""
 REBIAS = 112
 """Between the exponents of float32 and of fp16."""
+ORDER = np.arange(STEP).reshape(2, 2, 4).swapaxes(1, 2).ravel()
+"""A matrix load gives a thread every fourth depth, and an MMA takes them in pairs."""
 BLOCK_VALUES = 1 << 16
 """So many weights are worked on at a time, within the processor's cache."""
 
@@ -52,7 +55,7 @@ def _blocks(shape: Shape) -> list[slice]:
     return [slice(first, min(first + count, shape[0])) for first in range(0, shape[0], count)]
 
 
-def _exponents(rows: Array) -> Array:
+def row_exponents(rows: Array) -> Array:
     exponents: Array = np.frexp(np.maximum(rows.max(-1), -rows.min(-1)).astype(np.float32))[1]
     return exponents
 
@@ -86,8 +89,8 @@ class HalvesLayout(NamedTuple):
             halves = scaled_halves(own, (n, self.taps, chunks * self.turn_channels), 1)
             halves = halves.reshape(2, n // RUN, 2, 4, 4, self.taps, chunks, steps, STEP)
             halves = halves.transpose(1, 3, 2, 4, 6, 5, 7, 0, 8)
-            if self.turn_taps == 1:  # a matrix load gives a thread every fourth channel
-                halves = np.take(halves, np.arange(STEP).reshape(2, 2, 4).swapaxes(1, 2).ravel(), axis=-1)
+            if self.turn_taps == 1:
+                halves = np.take(halves, ORDER, axis=-1)
             words = np.ascontiguousarray(halves).view(np.uint32)
             packed[:, first // 8 : (first + n) // 8] = lines._replace(n=n, padded_n=n).pack(words)
         return packed
@@ -100,7 +103,7 @@ def scaled_halves(weights: Array, shape: Shape, low_scale: float) -> Array:
     have fp16's exponents, and the same subnormal numbers.
     """
     floats, (n, _, channels) = np.zeros(shape, np.float32), weights.shape
-    scales = np.ldexp(np.float32(1), TOP - REBIAS - _exponents(weights.reshape(n, -1)))
+    scales = np.ldexp(np.float32(1), TOP - REBIAS - row_exponents(weights.reshape(n, -1)))
     np.multiply(weights, scales[:, None, None], floats[:n, :, :channels])
     bits = np.empty((2, *floats.shape), np.uint32)
     np.add(floats.view(np.uint32), 0x1000, bits[0])
@@ -121,7 +124,7 @@ def halved(weights: Memory, layout: HalvesLayout) -> Memory:
 
 
 def _column_scales(n: int, weights: Array) -> Array:
-    scales: Array = np.ldexp(np.float32(1), _exponents(weights.reshape(n, -1)) + HEADROOM)
+    scales: Array = np.ldexp(np.float32(1), row_exponents(weights.reshape(n, -1)) + HEADROOM)
     return scales
 
 
@@ -156,6 +159,15 @@ def split_pair(k: Builder, pair: Sequence[Expr], low_scale: float = 1) -> tuple[
     highs = finite_half2(*pair)
     lows = [x - rounded for x, rounded in zip(pair, halves_of(highs), strict=True)]
     return highs, k.half2(*(lows if low_scale == 1 else (x * low_scale for x in lows)))
+
+
+def three_products(
+    inputs: Sequence[Sequence[Lines | list[Expr]]], weights: Sequence[Sequence[Lines]]
+) -> list[tuple[Lines | list[Expr], Lines]]:
+    """Of each step's high parts and low ones. Tensor cores round sums towards zero, so the small go first."""
+    steps = list(zip(inputs, weights, strict=True))
+    small = [pair for a, b in steps for pair in ((a[1], b[0]), (a[0], b[1]))]
+    return [*small, *((a[0], b[0]) for a, b in steps)]
 
 
 class ScaledRows:

@@ -5,14 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from litefuse._support.numeric import Array, Shape, ceil_div
-from litefuse.kernels.gemm.bulk.halves import STEP, scaled_halves
+from litefuse.kernels.gemm.bulk.halves import BLOCK_VALUES, STEP, scaled_halves
 from litefuse.kernels.views import Derived, Memory
 from litefuse.lang import Builder, Expr
 from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import WARP
-
-BLOCK_VALUES = 1 << 16
-"""So many weights are packed at a time, within the processor's cache."""
 
 
 class Layout(NamedTuple):
