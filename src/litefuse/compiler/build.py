@@ -97,30 +97,27 @@ def build_template(
     """
     with sizes.in_mode(Mode.GUESS):
         fused_ops, tensors = fuse(graph, capabilities, fp16)
+    tasks = [fused_op.task for fused_op in fused_ops]
     # Most kernels of a tiny model are never compiled by themselves.
-    is_small = merges_tiny and may_merge([fused_op.task for fused_op in fused_ops], capabilities)
+    is_small = merges_tiny and may_merge(tasks, capabilities)
     equal = EqualTasks((fused_op.task for fused_op in with_parts(fused_ops)), None if is_small else on_kernel)
     staged: dict[Task, Candidate] = {}
     if is_small:
         with sizes.in_mode(Mode.GUESS), suppress(UnsupportedError):  # each task's is collected below
-            staged = staging({x.task: equal.candidates(x.task).microseconds for x in fused_ops}, capabilities)
-    elif is_open:
-        trace_likely((fused_op.task for fused_op in fused_ops), equal, is_open)
+            staged = staging({task: equal.candidates(task).microseconds for task in tasks}, capabilities)
+    guessed = trace_likely(tasks, equal, is_open) if is_open and not is_small else set()
     faults: list[list[str]] = [[] for _ in fused_ops]
-    chosen: list[list[_Chosen]] = [[] for _ in fused_ops]
-    for number, fused_op in enumerate(fused_ops):
-        with _collecting(faults[number], fused_op.nodes):
-            chosen[number] = _choose(fused_op, sizes, equal, choose, staged)
-    with sizes.in_mode(Mode.GUESS):
-        code_sizes = [
-            max((equal.code_size(x.fused_op.task, x.candidate) for x in own), default=0) for own in chosen
-        ]
-    numbers = value_numbers(graph)
     traced: list[list[UnplacedLaunch]] = [[] for _ in fused_ops]
-    for number in sorted(range(len(fused_ops)), key=code_sizes.__getitem__, reverse=True):
-        with _collecting(faults[number], fused_ops[number].nodes):
-            own = [step for each in chosen[number] for step in _steps(each, equal)]
-            traced[number] = with_results(own, fused_ops[number], tensors, numbers)
+    numbers = value_numbers(graph)
+    for is_guessed in (False, True):  # checking a guess seldom gives the compiler more to do, so it is last
+        chosen: dict[int, list[_Chosen]] = {}
+        for number in (n for n, task in enumerate(tasks) if (task in guessed) == is_guessed):
+            with _collecting(faults[number], fused_ops[number].nodes):
+                chosen[number] = _choose(fused_ops[number], sizes, equal, choose, staged)
+        for number in _longest_first(chosen, equal, sizes):
+            with _collecting(faults[number], fused_ops[number].nodes):
+                own = [step for each in chosen[number] for step in _steps(each, equal)]
+                traced[number] = with_results(own, fused_ops[number], tensors, numbers)
     _refuse([fault for own in faults for fault in own])
     steps = [step for own in traced for step in own]
     announced = {step.launch.kernel for step in steps if not is_small}
@@ -204,6 +201,16 @@ def _choose(
     if isinstance(candidate, Unfused):
         return [each for part in fused_op.parts for each in _choose(part, sizes, equal, choose, staged)]
     return [_Chosen(fused_op, candidate, refusals)]
+
+
+def _longest_first(chosen: dict[int, list[_Chosen]], equal: EqualTasks, sizes: Sizes) -> list[int]:
+    """By their kernels' code, which takes the driver's compiler its time."""
+    with sizes.in_mode(Mode.GUESS):
+        return sorted(
+            chosen,
+            key=lambda n: max((equal.code_size(x.fused_op.task, x.candidate) for x in chosen[n]), default=0),
+            reverse=True,
+        )
 
 
 def _steps(chosen: _Chosen, equal: EqualTasks) -> list[UnplacedLaunch]:

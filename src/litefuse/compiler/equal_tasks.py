@@ -61,10 +61,12 @@ class EqualTasks:
         self._firsts: dict[Memory, Memory] = {}
         self._derived: dict[tuple[Memory, ...], Derived] = {}
 
-    def distinct(self, tasks: Iterable[Task]) -> list[Task]:
-        """The first with each structure."""
-        firsts: dict[int, Task] = {}
-        return [task for task in tasks if firsts.setdefault(id(self._groups[task]), task) is task]
+    def by_structure(self, tasks: Iterable[Task]) -> dict[Task, list[Task]]:
+        """Under the first with each."""
+        alike = defaultdict[int, list[Task]](list)
+        for task in tasks:
+            alike[id(self._groups[task])].append(task)
+        return {each[0]: each for each in alike.values()}
 
     def candidates(self, task: Task) -> Choices:
         if Choices not in task.notes:

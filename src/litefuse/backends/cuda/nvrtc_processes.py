@@ -51,8 +51,7 @@ def running(warm_up: Request) -> Iterator[None]:
         return
     is_over = threading.Event()
     try:
-        for _ in range(_count()):
-            threading.Thread(None, _keep, "litefuse-nvrtc", (_idle, warm_up, is_over), daemon=True).start()
+        _start(_count(), _idle, warm_up, is_over)
         yield
     finally:
         _idle = []
@@ -70,7 +69,14 @@ def compiled(request: Request) -> bytes | None:
     return _answer(process, request, idle)
 
 
-def _keep(idle: list[Popen[bytes]], warm_up: Request, is_over: threading.Event) -> None:
+def _start(count: int, idle: list[Popen[bytes]], warm_up: Request, is_over: threading.Event) -> None:
+    """Each thread starts the next, so that the caller waits only for the first."""
+    if count and not is_over.is_set():
+        threading.Thread(None, _keep, "litefuse-nvrtc", (count, idle, warm_up, is_over), daemon=True).start()
+
+
+def _keep(count: int, idle: list[Popen[bytes]], warm_up: Request, is_over: threading.Event) -> None:
+    _start(count - 1, idle, warm_up, is_over)
     with suppress(OSError, ImportError):
         from cuda.pathfinder import load_nvidia_dynamic_lib  # which comes with the bindings from 12.9.1 on
 
