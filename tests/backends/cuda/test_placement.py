@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from litefuse.backends.cuda import graphs
-from litefuse.backends.cuda.functions import HALF_BYTES, RESERVED_BYTES
+from litefuse.backends.cuda.functions import HALF_BYTES, RESERVED_BYTES, WHOLE_BYTES, WHOLE_CARVEOUT
 from litefuse.backends.cuda.placement import Launch, paddings
 from tests.support.compare import assert_outputs_match
 from tests.support.forcing import case_named
@@ -18,6 +18,7 @@ PLAIN = {
     "may_start_early": True,
     "tensor_maps": [],
     "spreads": False,
+    "carveout": None,
     "cluster": 1,
     "places": 132,
     "multiprocessors": 132,
@@ -47,6 +48,13 @@ def test_a_multiprocessor_holds_no_more_groups_than_it_must(groups, places, dept
 )
 def test_other_kernels_keep_their_shared_memory(changes):
     assert not paddings([launch(200, **changes)])
+
+
+@pytest.mark.parametrize(("groups", "depth"), [(128, 1), (256, 2)])
+def test_between_bulk_copies_the_padding_is_for_their_carveout(groups, depth):
+    bulk = {"leaves_room": False, "tensor_maps": [None], "carveout": WHOLE_CARVEOUT}
+    found = paddings([launch(98, **bulk), launch(groups, 0, shared_bytes=70_000), launch(98, 1, **bulk)])
+    assert WHOLE_BYTES // (found[1] + RESERVED_BYTES) == depth
 
 
 def test_small_kernels_follow_suit_until_a_large_one():

@@ -14,7 +14,7 @@ from litefuse.backends.cuda.branches import longest_first
 from litefuse.backends.cuda.driver import check, cu, entered
 from litefuse.backends.cuda.functions import HALF_CARVEOUT, WHOLE_CARVEOUT, CudaFunction
 from litefuse.backends.cuda.memory import PinnedBuffer, address_of, on_drop
-from litefuse.backends.cuda.placement import Launch, paddings
+from litefuse.backends.cuda.placement import Launch, between_whole, paddings
 from litefuse.backends.cuda.signals import MOST_GROUPS, Signal
 from litefuse.backends.cuda.tensor_maps import MapArguments
 from litefuse.backends.interface import Binding, Command, Copy, Dispatch, Recording
@@ -65,7 +65,9 @@ class Graph(Recording):
             self._connect(commands)
             for node in padded:
                 _set_carveout(node, HALF_CARVEOUT)
-            _keep_carveouts([node for nodes in self._nodes for node in nodes])
+            every = [node for nodes in self._nodes for node in nodes]
+            for number in between_whole([node.function for node in every]):
+                _set_carveout(every[number], WHOLE_CARVEOUT)
             self._executable = check(cu.cuGraphInstantiate(self._graph, 0))
             on_drop(self, context, partial(cu.cuGraphExecDestroy, self._executable))
 
@@ -133,13 +135,6 @@ def _pad(commands: Sequence[Command], nodes: Sequence[Sequence[_Node]]) -> list[
         node.function.allow(nbytes)
         node.parameters.sharedMemBytes = nbytes
     return padded
-
-
-def _keep_carveouts(nodes: Sequence[_Node]) -> None:
-    """A multiprocessor must empty before its carveout changes, which costs more than a small cache does."""
-    for before, node, after in zip(nodes, nodes[1:], nodes[2:], strict=False):
-        if before.function.carveout == after.function.carveout == WHOLE_CARVEOUT:
-            _set_carveout(node, WHOLE_CARVEOUT)
 
 
 def _set_carveout(node: _Node, percent: int) -> None:

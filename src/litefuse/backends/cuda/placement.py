@@ -8,7 +8,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from litefuse._support.numeric import ceil_div, round_up
-from litefuse.backends.cuda.functions import ALONE_BYTES, HALF_BYTES, RESERVED_BYTES, CudaFunction, over_share
+from litefuse.backends.cuda.functions import (
+    ALONE_BYTES,
+    HALF_BYTES,
+    RESERVED_BYTES,
+    WHOLE_BYTES,
+    WHOLE_CARVEOUT,
+    CudaFunction,
+    over_share,
+)
 from litefuse.lang.ir import WARP
 
 DEEPEST = 3
@@ -36,24 +44,33 @@ def paddings(launches: Sequence[Launch]) -> dict[int, int]:
     found: dict[int, int] = {}
     hosts: set[int] = set()
     """Those that leave a place for one group of the next kernel."""
-    beside = _beside_others([x.after for x in launches])
+    beside, whole = _beside_others([x.after for x in launches]), between_whole([x.function for x in launches])
     for number, (function, groups, after) in enumerate(launches):
         is_wanted = function.leaves_room or (function.cluster == 1 and any(x in found for x in after))
         if not (is_wanted and function.may_start_early) or function.tensor_maps or function.spreads:
             continue
-        depth = ceil_div(groups, function.places)
-        if depth > DEEPEST or depth * (function.shared_bytes + RESERVED_BYTES) > HALF_BYTES:
+        depth, room = ceil_div(groups, function.places), WHOLE_BYTES if number in whole else HALF_BYTES
+        if depth > DEEPEST or depth * (function.shared_bytes + RESERVED_BYTES) > room:
             continue
         if number in beside and groups < CROWDED * function.multiprocessors:
             found[number] = function.shared_bytes
             continue
-        found[number] = max(function.shared_bytes, over_share(HALF_BYTES, depth + 1))
-        if depth == 1 and function.shared_bytes <= GUEST_BYTES:
+        found[number] = max(function.shared_bytes, over_share(room, depth + 1))
+        if depth == 1 and room == HALF_BYTES and function.shared_bytes <= GUEST_BYTES:
             if len(after) == 1 and after[0] in hosts and _is_guest(function, launches[after[0]].function):
                 found[number] = GUEST_BYTES
             else:
                 hosts.add(number)
     return found
+
+
+def between_whole(functions: Sequence[CudaFunction]) -> set[int]:
+    """Those that get the whole carveout since both neighbours have it.
+
+    A multiprocessor must empty before its carveout changes, which costs more than a small cache does.
+    """
+    around = enumerate(zip(functions, functions[2:], strict=False), 1)
+    return {n for n, (before, after) in around if before.carveout == after.carveout == WHOLE_CARVEOUT}
 
 
 def _is_guest(function: CudaFunction, host: CudaFunction) -> bool:
