@@ -10,8 +10,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 
@@ -56,18 +57,22 @@ def time_loads(jobs: dict, logs: Path) -> dict:
     return seconds
 
 
-def time_precision(models: dict[str, Path], starter: Path, sources: dict, options: dict) -> dict:
-    """Each model's seconds, by the heading of their column."""
+def time_precision(models: dict[str, Path], starter: Path, sources: dict, options: dict, rounds: int) -> dict:
+    """Each model's seconds, by the heading of their column. A cold load's are the median of the rounds'."""
     with tempfile.TemporaryDirectory() as scratch:
 
-        def job(name: str, files: list[Path]) -> partial:
-            caches = {file: Path(scratch, f"{name}{paths.index(file)}") for file in files}
+        def job(name: str, files: list[Path], turn: int = 0) -> partial:
+            caches = {file: Path(scratch, f"{name}{paths.index(file)}-{turn}") for file in files}
             return partial(steps, caches, starter, sources[name], options)
 
         paths = list(models.values())
-        cold = time_loads({(x, name): job(name, [x]) for x in paths for name in sources}, Path(scratch))
+        jobs = {(x, name, n): job(name, [x], n) for n, x, name in product(range(rounds), paths, sources)}
+        cold = time_loads(jobs, Path(scratch))
         warm = time_loads({name: job(name, paths) for name in sources}, Path(scratch))
-    columns = {f"cold, {name}": [cold[path, name][0] for path in paths] for name in sources}
+    columns = {
+        f"cold, {name}": [median(cold[path, name, n][0] for n in range(rounds)) for path in paths]
+        for name in sources
+    }
     if "baseline" in sources:
         columns["cold, ratio"] = list(np.divide(columns["cold, this"], columns["cold, baseline"]))
     return columns | {f"warm, {name}": warm[name] for name in sources}
@@ -80,12 +85,13 @@ def main() -> None:
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT", help="another commit to compare with")
     parser.add_argument("--backend", default="cuda")
     parser.add_argument("--precision", nargs="+", default=["fp16", "fp32"])
+    parser.add_argument("--rounds", type=int, default=3, help="cold loads of each model")
     arguments = parser.parse_args()
     models = find_models(arguments.paths)
     sources = {"this": None} | ({"baseline": arguments.baseline / "src"} if arguments.baseline else {})
     for precision in arguments.precision:
         options = {"backend": arguments.backend, "precision": precision}
-        columns = time_precision(models, arguments.starter, sources, options)
+        columns = time_precision(models, arguments.starter, sources, options, arguments.rounds)
         rows = dict(zip(models, zip(*columns.values(), strict=True), strict=True))
         rows["geometric mean"] = tuple(map(geometric_mean, columns.values()))
         print(f"{f'Seconds in {precision}':28}", *(f"{heading:>15}" for heading in columns))
