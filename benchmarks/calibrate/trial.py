@@ -51,7 +51,7 @@ def _inner_tasks(task):
 
 def _microseconds(program):
     with program.replayer(len(program.plan.launches)) as replay:
-        return 1e6 * min(seconds[program] for seconds in in_turns({program: replay}, SAMPLES))
+        return 1e6 * in_turns({program: replay}, SAMPLES)[program]
 
 
 def run_trial(device, task, candidate, lock):

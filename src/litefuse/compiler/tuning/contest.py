@@ -2,8 +2,7 @@
 
 import functools
 import logging
-import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from litefuse._support.numeric import Array
@@ -17,7 +16,7 @@ from litefuse.compiler.tuning.timing import Stopwatch
 from litefuse.compiler.tuning.trial import inputs_of
 from litefuse.kernels.candidate import Candidate, FusionPattern, Task
 
-TRIAL_ROUNDS, VERDICT_ROUNDS = 3, 7
+TRIAL_SAMPLES, VERDICT_SAMPLES = 3, 5
 WORTH_A_CHANGE, WORTH_A_CHANGE_UNCONFIRMED = 0.01, 0.05
 """Of the untuned choice's time."""
 NOISE = 0.002
@@ -71,26 +70,25 @@ class Contest:
             if self._expected is not None and not agree(outputs, self._expected, self.task.fp16):
                 self.fail(candidate, "its outputs differ from the untuned kernel's")
                 return
-            self.search.times |= self._times({candidate: traces}, TRIAL_ROUNDS, min)
+            (time,) = self._times({candidate: traces}, TRIAL_SAMPLES).values()
+            # Neighbours that were held up flatter it, and a false leader would end the search.
+            if self.search.times and time < self.search.microseconds:
+                time = max(time, *self._times({candidate: traces}, TRIAL_SAMPLES).values())
+        self.search.times[candidate] = time
         if self._expected is None:
             self._expected = outputs
         self._traces[candidate] = traces
         self._traces = {each: self._traces[each] for each in self.search.finalists() if each in self._traces}
 
-    def _times(
-        self,
-        rivals: Mapping[Candidate, Sequence[Traced]],
-        count: int,
-        typical: Callable[[Iterable[float]], float],
-    ) -> dict[Candidate, float]:
+    def _times(self, rivals: Mapping[Candidate, Sequence[Traced]], count: int) -> dict[Candidate, float]:
         """What each adds to the neighbours' time, in one layer."""
         neighbours = {task: x for task, x in self.neighbours().items() if self._stopwatch.keeps(x)}
         rows = {}
         for candidate, traces in rivals.items():
             everyone = neighbours | dict(zip(self._own, traces, strict=True))
             rows[candidate] = [everyone[task] for task in self._row if task in everyone]
-        rounds = self._stopwatch.rounds(rows, set(neighbours.values()), count)
-        times = {key: typical(each[key] for each in rounds) / len(self._own) for key in rounds[0]}
+        totals = self._stopwatch.microseconds(rows, set(neighbours.values()), count)
+        times = {key: total / len(self._own) for key, total in totals.items()}
         self._noise = NOISE * times[None]
         return {each: max(times[each] - times[None], self._noise, 1e-3) for each in rivals}
 
@@ -107,7 +105,7 @@ class Contest:
         if isinstance(self.task.op, FusionPattern) and all(map(self._layers.is_traced, self.task.op.parts)):
             self.measure(Unfused(), self.trace(Unfused()))
         finalists, self._traces = self._traces, {}
-        times = self._times(finalists, VERDICT_ROUNDS, statistics.median) if len(finalists) > 1 else None
+        times = self._times(finalists, VERDICT_SAMPLES) if len(finalists) > 1 else None
         return self._record(times or self.search.times, WORTH_A_CHANGE, is_final=True)
 
     def standing(self) -> Record:

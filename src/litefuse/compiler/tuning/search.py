@@ -12,7 +12,7 @@ OUTSIDERS_TURN = 3
 """One of so many trials after the opening goes to a family that is only plausible."""
 HOPELESS = 1.5
 """Nothing is tried whose predicted time is this factor above the best measured."""
-FINALISTS = 3
+FINALISTS = 4
 FINALIST_MARGIN = 1.1
 SETTING_PENALTY = 1.04
 """For each setting in which a candidate differs from its family's fastest."""

@@ -4,6 +4,7 @@ A kernel starts while the one before it still runs, finds its code cold, and hol
 or after itself, it shows none of that.
 """
 
+import statistics
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -28,7 +29,9 @@ FEWEST_LAUNCHES, LONGEST_CHAIN = 6, 24
 SAMPLE_SECONDS = 1e-3
 """Long enough to hide the cost of waiting for the device."""
 PATIENCE_SECONDS = 0.02
-"""For each round: slow kernels get fewer."""
+"""For each sample: slow kernels get fewer."""
+STEADY, RETRIES = 1.01, 4
+"""Samples agree if they lie within this factor. Until then, up to so many times as many are taken."""
 
 Key = TypeVar("Key")
 Replay: TypeAlias = Callable[[int], None]
@@ -50,10 +53,10 @@ class Stopwatch:
                 self._programs[neighbour] = self.program(neighbour)
         return self._programs[neighbour] is not None
 
-    def rounds(
+    def microseconds(
         self, rows: Mapping[Key, Sequence[Traced]], neighbours: Container[Traced], count: int
-    ) -> list[dict[Key | None, float]]:
-        """The microseconds of each row of tasks, and under None of the neighbours alone, for each round."""
+    ) -> dict[Key | None, float]:
+        """Of each row of tasks, and under None of the neighbours alone, from so many samples."""
         distinct = dict.fromkeys(x for row in rows.values() for x in row)
         programs = {x: self._programs.get(x) or self.program(x) for x in distinct}
         places = self._places([[step for x in row for step in x.steps] for row in rows.values()])
@@ -69,7 +72,8 @@ class Stopwatch:
         if repeats > 1:
             lines = {key: [x._replace(after=None) for x in line] * repeats for key, line in lines.items()}
         replays = {key: replayer(self._device, self._queues, line) for key, line in lines.items() if line}
-        return [{key: x.get(key, 0.0) / repeats * 1e6 for key in lines} for x in in_turns(replays, count)]
+        seconds = in_turns(replays, count)
+        return {key: seconds.get(key, 0.0) / repeats * 1e6 for key in lines}
 
     def _ordered(self, row: Sequence[Traced], line: list[Dispatch]) -> list[Dispatch]:
         order = self._device.capabilities.branches and order_of([step for x in row for step in x.steps])
@@ -122,12 +126,20 @@ def _dispatches(traced: Traced, program: Program, places: Mapping[Memory, Bindin
         yield Dispatch(function, launch.kernel, bindings, launch.groups, launch.uniforms, label=launch.choice)
 
 
-def in_turns(replays: Mapping[Key, Replay], count: int) -> list[dict[Key, float]]:
-    """All replay equally often, so that the wait weighs the same on each."""
-    once = max((min(_seconds(x, 1), _seconds(x, 1)) for x in replays.values()), default=1.0)
+def in_turns(replays: Mapping[Key, Replay], count: int) -> dict[Key, float]:
+    """The median seconds of each one's `count` quickest samples. All replay equally often in a sample.
+
+    Other work on the GPU or the host only adds time. So it takes further samples until those agree.
+    """
+    once = max((min(_seconds(x, 1) for _ in range(3)) for x in replays.values()), default=1.0)
     times = max(1, min(32, round(SAMPLE_SECONDS / once)))
-    rounds = max(1, min(count, int(count * PATIENCE_SECONDS / once)))
-    return [{key: _seconds(x, times) / times for key, x in replays.items()} for _ in range(rounds)]
+    quickest: dict[Key, list[float]] = {key: [] for key in replays}
+    for _ in range(max(1, int(count * min(RETRIES, PATIENCE_SECONDS / once)))):
+        for key, replay in replays.items():
+            quickest[key] = sorted([*quickest[key], _seconds(replay, times) / times])[:count]
+        if all(len(x) == count and x[-1] <= STEADY * x[0] for x in quickest.values()):
+            break
+    return {key: statistics.median(x) for key, x in quickest.items()}
 
 
 def _seconds(replay: Replay, times: int) -> float:
