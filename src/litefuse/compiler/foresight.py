@@ -1,6 +1,7 @@
-"""Guesses which fused kernels will be chosen, so that they compile while their parts are ranked.
+"""Traces the long fused kernels first, so that they compile while the other tasks are ranked.
 
-A wrong guess only costs its trace.
+One that is far ahead of what its parts usually take is guessed without ranking those. A wrong guess only
+costs its trace.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,27 +14,43 @@ from litefuse.kernels.candidate import Candidate, FusionPattern, Task
 from litefuse.kernels.ranking import likeliest
 
 FP16_PART, FP32_PART = 2.0, 2.7
-"""In microseconds. A fused kernel that takes no more for each of its parts seldom loses to them."""
+"""The microseconds that a small layer takes alone."""
+SAFE_SHARE = 0.85
+"""A fused kernel that takes no more of its parts' time seldom loses to them."""
 LEAST_CODE = 150
 """A smaller kernel is compiled before the others anyway."""
 
 
 def trace_likely(tasks: Iterable[Task], equal: EqualTasks, is_open: Callable[[Task], bool]) -> set[Task]:
-    """The tasks that it has guessed. `is_open` says whether one's kernel will be chosen by its estimates."""
-    guesses: list[tuple[float, Task, Candidate]] = []
+    """The tasks that it has traced. `is_open` says whether one's kernel will be chosen by its estimates."""
     alike = equal.by_structure(x for x in tasks if isinstance(x.op, FusionPattern))
-    for task in alike:
-        for best in likeliest((x for x in families_of(task) if x is not Unfused), task, 1):
-            is_likely = best.is_default(task) and best.estimate(task) <= _apart(task)
-            if is_likely and (size := best.code_size(task)) >= LEAST_CODE and is_open(task):
-                guesses.append((size, task, best))
-    for _, task, best in sorted(guesses, key=lambda guess: -guess[0]):
-        with suppress(UnsupportedError):  # it comes again if the guess was right
-            equal.calls(task, best)
-    return {each for _, task, _ in guesses for each in alike[task]}
+    long = [
+        (size, task, best)
+        for task in alike
+        for best in _fused(task)
+        if (size := best.code_size(task)) >= LEAST_CODE and is_open(task)
+    ]
+    traced: set[Task] = set()
+    for _, task, best in sorted(long, key=lambda each: -each[0]):
+        with suppress(UnsupportedError):  # it comes again if the kernel is chosen
+            if best.estimate(task) <= SAFE_SHARE * _apart(task) or equal.candidates(task).accepted[0] == best:
+                equal.calls(task, best)
+                traced.update(alike[task])
+    return traced
+
+
+def _fused(task: Task) -> list[Candidate]:
+    """A fusion pattern's likeliest kernel, unless that is no default."""
+    best = likeliest((x for x in families_of(task) if x is not Unfused), task, 1)
+    return [x for x in best if x.is_default(task)]
 
 
 def _apart(task: Task) -> float:
-    if isinstance(task.op, FusionPattern):
-        return sum(map(_apart, task.op.parts))
-    return FP16_PART if task.fp16 else FP32_PART
+    if not isinstance(task.op, FusionPattern):
+        return FP16_PART if task.fp16 else FP32_PART
+    return sum(map(_quickest, task.op.parts))
+
+
+def _quickest(task: Task) -> float:
+    fused = _fused(task) if isinstance(task.op, FusionPattern) else []
+    return min([_apart(task), *(x.estimate(task) for x in fused)])

@@ -77,6 +77,7 @@ def _traffic(work: Work, capabilities: Capabilities) -> list[float]:
 MEMORY: dict[str, tuple[float, ...]] = {
     "traffic": (2.2, 1.9),
     "spill": (0.25,),
+    "half sectors": (0.7,),
     "run-time operands": (0.163, 0.181, 1.02, 0.875),
     "reading weights": (1.5, 0.27),
 }

@@ -11,12 +11,14 @@ from litefuse.kernels.candidate import Refusal, Task
 from litefuse.kernels.fused.chain.kernel import ConvolutionChain, GatedChain
 from litefuse.kernels.fused.chain.settings import estimates
 from litefuse.kernels.fused.chain.summed import ChainAndGate, reading_sums
-from litefuse.kernels.fused.chain.tiling import chain_for
+from litefuse.kernels.fused.chain.tiling import Tiling, chain_for
 from litefuse.kernels.fused.parts import read_by, sole_result, written_by
 from litefuse.kernels.views import Memory
 
 LONGEST = 3
 """Blocks in one chain. A longer one gains little, and its compiling holds up a load."""
+SHORT, GAIN = 1000, 3e-3
+"""For the same reason, each instruction beyond the first so many has to gain so many microseconds."""
 
 
 def _join_chains(fused_ops: list[FusedOp], lasting: Container[Memory]) -> list[FusedOp]:
@@ -53,10 +55,13 @@ def _readers(fused_ops: list[FusedOp]) -> dict[Memory, set[int]]:
 
 def _microseconds(task: Task) -> float:
     try:
-        times = estimates(reading_sums(task), task.capabilities) if has_room(task) else {}
-        return min(times.values(), default=math.inf)
+        times = estimates(chain := reading_sums(task), task.capabilities) if has_room(task) else {}
     except Refusal:
         return math.inf
+    if not times:
+        return math.inf
+    best = min(times, key=times.__getitem__)
+    return times[best] + GAIN * max(0, Tiling(chain, *best).cost.instructions - SHORT)
 
 
 def _runs(fused_ops: list[FusedOp], lasting: Container[Memory]) -> Iterator[list[int]]:

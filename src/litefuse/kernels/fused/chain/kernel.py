@@ -10,21 +10,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from litefuse.kernels.candidate import Candidate, FusionPattern, Task, insist
+from litefuse.kernels.candidate import Candidate, FusionPattern, Task, by_preference, insist
+from litefuse.kernels.fused.chain.estimates import FAMILY, fitted, microseconds, starts_late
 from litefuse.kernels.fused.chain.floats import products_for
 from litefuse.kernels.fused.chain.gate import Gating
 from litefuse.kernels.fused.chain.layers import gate_of, layers_of, reading
 from litefuse.kernels.fused.chain.patches import Copy, new_patch
 from litefuse.kernels.fused.chain.products import Products
 from litefuse.kernels.fused.chain.results import Results, ToBoard, ToMemory, ToPatch
-from litefuse.kernels.fused.chain.settings import (
-    FAMILY,
-    Setting,
-    estimates_for,
-    fitted,
-    microseconds,
-    starts_late,
-)
+from litefuse.kernels.fused.chain.settings import Search, Setting, estimates, estimates_for, wider_estimates
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.fused.chain.sums import ToMemoryAndSums
 from litefuse.kernels.fused.chain.tiling import Tiling, chain_for
@@ -72,14 +66,25 @@ class FusedChain(Candidate):
 
     @classmethod
     def propose(cls, task: Task) -> Iterable[Candidate]:
+        return cls._suited(task, wider_estimates)
+
+    @classmethod
+    def likeliest(cls, task: Task, count: int) -> list[Candidate]:
+        return by_preference(cls._suited(task, estimates), task)[:count]
+
+    @classmethod
+    def _suited(cls, task: Task, search: Search) -> list[FusedChain]:
         first, *others = layers_of(task)
         is_block = bool(others or gate_of(task))
         insist(is_block or first.may_be_alone, "a layer alone has quicker kernels")
-        settings = [cls(*setting) for setting in estimates_for(task)]
+        settings = [cls(*setting) for setting in search(chain_for(task), task.capabilities)]
         if not is_block:
             settings = [x for x in settings if x.tiling(task).groups <= 2 * task.capabilities.compute_units]
             insist(bool(settings), "a large layer alone has quicker kernels")
         return settings
+
+    def is_default(self, task: Task) -> bool:
+        return Setting(**vars(self)) in estimates_for(task)
 
     def tiling(self, task: Task) -> Tiling:
         return Tiling(chain_for(task), **vars(self))

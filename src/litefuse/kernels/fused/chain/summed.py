@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
 import numpy as np
 
 from litefuse._support.numeric import round_up
-from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task
+from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task, by_preference
+from litefuse.kernels.fused.chain.estimates import microseconds
 from litefuse.kernels.fused.chain.kernel import FusedChain, trace_chain
 from litefuse.kernels.fused.chain.layers import gate_of, layers_of
-from litefuse.kernels.fused.chain.settings import estimates, estimates_for, microseconds
+from litefuse.kernels.fused.chain.settings import Search, Setting, estimates, estimates_for, wider_estimates
 from litefuse.kernels.fused.chain.tiling import Chain, Tiling, chain_for
 from litefuse.kernels.fused.parts import parts_of, unshaped
 from litefuse.kernels.views import Memory
 from litefuse.lang import Builder
 
-FEW = 6
-"""Of the second kernel's settings, those that are proposed."""
+FEW_FIRSTS, FEW_SECONDS, MANY = 4, 6, 12
+"""Of each kernel's settings, those that every load weighs, and those that tuning may try."""
 USUAL_SUMS = 16
 """Of each channel, assumed until the first kernel is chosen."""
 SUMMING, JOINING, TERM, CHANNEL = 0.07, 0.3, 2e-3, 1e-5
@@ -60,20 +61,28 @@ class SummedChain(Candidate):
     name = "summed chain"
 
     @classmethod
-    def propose(cls, task: Task) -> Iterator[SummedChain]:
+    def propose(cls, task: Task) -> Iterable[SummedChain]:
         first, second = parts_of(task)
-        chain, times = chain_for(first), estimates_for(first)
-        ranked = ((x, Tiling(chain, *x)) for x in sorted(times, key=times.__getitem__))
-        whole = dict(islice(((x, tiling) for x, tiling in ranked if tiling.sources == 1), 4))
-        if whole:
-            best = min(whole, key=lambda x: times[x] + _leaving(whole[x]))
-            others = estimates(reading_sums(second, whole[best].sums), task.capabilities)
-            quickest = heapq.nsmallest(FEW, others, others.__getitem__)
-            for setting in quickest:
-                yield cls(FusedChain(*best), FusedChain(*setting))
-            # The second kernel is sure to fit only with no more sums.
-            fewer = (x for x in whole if x != best and whole[x].sums <= whole[best].sums)
-            yield from (cls(FusedChain(*x), FusedChain(*y)) for x, y in product(fewer, quickest[:1]))
+        further = (
+            cls(FusedChain(*x), FusedChain(*y))
+            for x, tiling in _firsts(first, wider_estimates, MANY).items()
+            for y in _seconds(second, tiling.sums, wider_estimates, MANY)
+        )
+        return dict.fromkeys([*cls._usual(task), *further])
+
+    @classmethod
+    def likeliest(cls, task: Task, count: int) -> list[Candidate]:
+        return by_preference(cls._usual(task), task)[:count]
+
+    @classmethod
+    def _usual(cls, task: Task) -> list[SummedChain]:
+        if cls not in task.notes:
+            task.notes[cls] = [cls(FusedChain(*x), FusedChain(*y)) for x, y in _pairs(*parts_of(task))]
+        usual: list[SummedChain] = task.notes[cls]
+        return usual
+
+    def is_default(self, task: Task) -> bool:
+        return self in self._usual(task)
 
     def _tilings(self, task: Task) -> tuple[Tiling, Tiling]:
         first, second = parts_of(task)
@@ -97,6 +106,30 @@ class SummedChain(Candidate):
         number = _summed(first, second)
         assert number is not None
         return [trace_chain(first, tilings[0], leaves=(number, sums)), trace_chain(second, tilings[1], sums)]
+
+
+def _pairs(first: Task, second: Task) -> Iterator[tuple[Setting, Setting]]:
+    if whole := _firsts(first, estimates, FEW_FIRSTS):
+        times = estimates_for(first)
+        best = min(whole, key=lambda x: times[x] + _leaving(whole[x]))
+        quickest = _seconds(second, whole[best].sums, estimates, FEW_SECONDS)
+        yield from product([best], quickest)
+        # The second kernel is sure to fit only with no more sums.
+        yield from product(
+            (x for x in whole if x != best and whole[x].sums <= whole[best].sums), quickest[:1]
+        )
+
+
+def _firsts(task: Task, search: Search, count: int) -> dict[Setting, Tiling]:
+    """The quickest in which one warp has the whole of each sum."""
+    times = search(chain := chain_for(task), task.capabilities)
+    ranked = ((x, Tiling(chain, *x)) for x in sorted(times, key=times.__getitem__))
+    return dict(islice(((x, tiling) for x, tiling in ranked if tiling.sources == 1), count))
+
+
+def _seconds(task: Task, sums: int, search: Search, count: int) -> list[Setting]:
+    times = search(reading_sums(task, sums), task.capabilities)
+    return heapq.nsmallest(count, times, times.__getitem__)
 
 
 def _leaving(first: Tiling) -> float:
