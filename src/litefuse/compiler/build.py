@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 from litefuse._support.collector import collector_paused
 from litefuse._support.numeric import Shape
 from litefuse.compiler.equal_tasks import EqualTasks
-from litefuse.compiler.foresight import trace_likely
 from litefuse.compiler.fusion.attention import with_attention_parts
 from litefuse.compiler.fusion.chains import JOINERS
 from litefuse.compiler.fusion.fused_ops import FusedOp, with_parts
@@ -22,7 +21,7 @@ from litefuse.compiler.memory.branches import Order
 from litefuse.compiler.memory.layout import Port, Template, UnplacedLaunch
 from litefuse.compiler.merging.heads import with_heads_joined
 from litefuse.compiler.merging.tiny import may_merge, merged, staging
-from litefuse.compiler.registry import FAMILIES, Unfused
+from litefuse.compiler.registry import FAMILIES, Unfused, fused_favourite
 from litefuse.compiler.results import value_numbers, with_results
 from litefuse.errors import UnsupportedError
 from litefuse.ir import Graph, Node, Value, origins_of
@@ -41,6 +40,8 @@ Chooser: TypeAlias = Callable[[Task, Sequence[Candidate]], Candidate]
 """Picks one of the candidates that accept a task, which come in order of preference."""
 KernelCallback: TypeAlias = Callable[[Kernel], object]
 """Gets each distinct kernel as soon as it is traced, so that other threads can compile it meanwhile."""
+LONG_CODE = 150
+"""Instructions. A shorter kernel is compiled before the longer ones anyway."""
 
 
 class _Chosen(NamedTuple):
@@ -89,12 +90,8 @@ def build_template(
     choose: Chooser | None = None,
     on_kernel: KernelCallback | None = None,
     merges_tiny: bool = True,
-    is_open: Callable[[Task], bool] | None = None,
 ) -> Template:
-    """The graph's shapes may hold these sizes. Raises Specialized if a kernel needs one of them fixed.
-
-    With `is_open`, the likely kernels of the tasks for which it holds are traced before the choice is sure.
-    """
+    """The graph's shapes may hold these sizes. Raises Specialized if a kernel needs one of them fixed."""
     with sizes.in_mode(Mode.GUESS):
         fused_ops, tensors = fuse(graph, capabilities, fp16)
     tasks = [fused_op.task for fused_op in fused_ops]
@@ -105,13 +102,12 @@ def build_template(
     if is_small:
         with sizes.in_mode(Mode.GUESS), suppress(UnsupportedError):  # each task's is collected below
             staged = staging({task: equal.candidates(task).microseconds for task in tasks}, capabilities)
-    guessed = trace_likely(tasks, equal, is_open) if is_open and not is_small else set()
     faults: list[list[str]] = [[] for _ in fused_ops]
     traced: list[list[UnplacedLaunch]] = [[] for _ in fused_ops]
     numbers = value_numbers(graph)
-    for is_guessed in (False, True):  # checking a guess seldom gives the compiler more to do, so it is last
+    for turn in [range(len(tasks))] if is_small else _turns(tasks, equal, sizes):
         chosen: dict[int, list[_Chosen]] = {}
-        for number in (n for n, task in enumerate(tasks) if (task in guessed) == is_guessed):
+        for number in turn:
             with _collecting(faults[number], fused_ops[number].nodes):
                 chosen[number] = _choose(fused_ops[number], sizes, equal, choose, staged)
         for number in _longest_first(chosen, equal, sizes):
@@ -201,6 +197,15 @@ def _choose(
     if isinstance(candidate, Unfused):
         return [each for part in fused_op.parts for each in _choose(part, sizes, equal, choose, staged)]
     return [_Chosen(fused_op, candidate, refusals)]
+
+
+def _turns(tasks: list[Task], equal: EqualTasks, sizes: Sizes) -> Iterator[list[int]]:
+    """The long fused kernels one by one, so that they compile while the rest is ranked; and then the rest."""
+    with sizes.in_mode(Mode.GUESS):
+        code = {x: fused.code_size(x) for x in equal.distinct(tasks) if (fused := fused_favourite(x))}
+    long = {n: code[task] for n, task in enumerate(tasks) if code.get(task, 0) >= LONG_CODE}
+    yield from ([n] for n in sorted(long, key=long.__getitem__, reverse=True))
+    yield [n for n in range(len(tasks)) if n not in long]
 
 
 def _longest_first(chosen: dict[int, list[_Chosen]], equal: EqualTasks, sizes: Sizes) -> list[int]:

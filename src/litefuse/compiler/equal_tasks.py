@@ -12,7 +12,7 @@ from typing import NamedTuple
 from litefuse._support.numeric import Array
 from litefuse.compiler.registry import Choices, candidates
 from litefuse.compiler.structure import structure_of, with_offsets
-from litefuse.kernels.candidate import Candidate, FusionPattern, Task
+from litefuse.kernels.candidate import Candidate, Task
 from litefuse.kernels.views import Derived, Memory
 from litefuse.lang import Kernel
 from litefuse.lang.expr import Offset
@@ -61,22 +61,18 @@ class EqualTasks:
         self._firsts: dict[Memory, Memory] = {}
         self._derived: dict[tuple[Memory, ...], Derived] = {}
 
-    def by_structure(self, tasks: Iterable[Task]) -> dict[Task, list[Task]]:
-        """Under the first with each."""
-        alike = defaultdict[int, list[Task]](list)
-        for task in tasks:
-            alike[id(self._groups[task])].append(task)
-        return {each[0]: each for each in alike.values()}
+    def distinct(self, tasks: Iterable[Task]) -> list[Task]:
+        """The first with each structure."""
+        firsts: dict[int, Task] = {}
+        return [task for task in tasks if firsts.setdefault(id(self._groups[task]), task) is task]
 
     def candidates(self, task: Task) -> Choices:
         if Choices not in task.notes:
-            for part in task.op.parts if isinstance(task.op, FusionPattern) else ():
-                self.candidates(part)
             ranked = self._groups[task].ranked
             if equal := next((x for x in ranked[-MOST_COMPARED:] if self._agree(x, task)), None):
                 task.notes[Choices] = candidates(equal)
             else:
-                candidates(task)
+                candidates(task, self.candidates)
                 ranked.append(task)
         return candidates(task)
 

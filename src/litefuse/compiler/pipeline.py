@@ -85,18 +85,8 @@ class Pipeline(NamedTuple):
         for _, graph in self.graphs_to_plan(draft):
             assert isinstance(self.device, KernelDevice)
             choose = self.held.chooser(records.choose)
-            # A wrong guess would fix sizes for nothing, and weights that are held change the choices.
-            guesses = self.device.runs_every_kernel and graph.sizes is None and not self.held.sizes
-            is_open = records.is_open if guesses else None
             template, functions = template_for(
-                self.device,
-                graph,
-                self.options.fp16,
-                choose,
-                sizes,
-                self.options.merges_tiny,
-                threads,
-                is_open,
+                self.device, graph, self.options.fp16, choose, sizes, self.options.merges_tiny, threads
             )
             self.held.sizes.update((x.key, x.nbytes) for x in template.weights)
             templates.append(template)

@@ -1,6 +1,6 @@
 """Gives a graph its plan for a device: tuned if asked, and with kernels that the driver accepts."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Executor, Future, wait
 
 from litefuse._support.options import Options
@@ -11,7 +11,6 @@ from litefuse.compiler.memory.layout import Template
 from litefuse.compiler.tuning.records import Records
 from litefuse.ir import Graph
 from litefuse.ir.sizes import Sizes
-from litefuse.kernels.candidate import Task
 from litefuse.lang import Kernel
 from litefuse.runtime.functions import functions_for
 
@@ -30,7 +29,6 @@ def template_for(
     sizes: Sizes,
     merges_tiny: bool,
     threads: Executor,
-    is_open: Callable[[Task], bool] | None,
 ) -> tuple[Template, list[Function]]:
     """With its compiled kernels, if the driver might refuse one; or else the threads are still at them.
 
@@ -47,7 +45,7 @@ def template_for(
                 jobs[key] = threads.submit(job)
 
         template = build_template(
-            graph, fit.capabilities, fp16, sizes, fit.chooser(choose), on_kernel, merges_tiny, is_open
+            graph, fit.capabilities, fp16, sizes, fit.chooser(choose), on_kernel, merges_tiny
         )
         if device.runs_every_kernel:
             return template, []

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from litefuse.errors import UnsupportedError
 from litefuse.ir.formula import Formula
@@ -23,6 +23,7 @@ from litefuse.kernels.attention.split import SplitAttention
 from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task, by_preference, insist
+from litefuse.kernels.cost import LEAST_KERNEL
 from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.chain.kernel import ConvolutionChain, FusedChain, GatedChain
 from litefuse.kernels.fused.chain.summed import ChainAndGate, SummedChain
@@ -34,7 +35,7 @@ from litefuse.kernels.fused.inverted.separable import FusedSeparable
 from litefuse.kernels.fused.inverted.shapes import ExpandAndFilter, FilterAndProject, InvertedResidual
 from litefuse.kernels.fused.inverted.streamed import StreamedInvertedResidual
 from litefuse.kernels.fused.norm_matmul import FusedNormMatmul, NormAndMatmul
-from litefuse.kernels.fused.parts import parts_of
+from litefuse.kernels.fused.parts import parts_of, plain_parts
 from litefuse.kernels.fused.pooled_dense import MeanAndDense, PooledDense
 from litefuse.kernels.fused.stem import FusedStem, StemAndPool
 from litefuse.kernels.gemm.bulk.family import BulkMma
@@ -77,6 +78,11 @@ class Unfused(Candidate):
     @classmethod
     def propose(cls, task: Task) -> Iterator[Unfused]:
         yield cls()
+
+    @classmethod
+    def likeliest(cls, task: Task, count: int) -> list[Candidate]:
+        """Without its estimate, for which all the parts would be ranked."""
+        return [cls()]
 
     def estimate(self, task: Task) -> float:
         assert isinstance(task.op, FusionPattern)
@@ -161,10 +167,17 @@ class Choices(NamedTuple):
     """The first one's estimate."""
 
 
-def candidates(task: Task) -> Choices:
-    """Raises UnsupportedError, with every family's reason, if none accepts."""
+Ranker: TypeAlias = Callable[[Task], Choices]
+
+
+def candidates(task: Task, of_part: Ranker | None = None) -> Choices:
+    """Raises UnsupportedError, with every family's reason, if none accepts. `of_part` may share answers."""
     if Choices not in task.notes:
-        task.notes[Choices] = _ask_families(task)
+        favourites, refusals = _favourites(task)
+        if not favourites:
+            raise UnsupportedError(f"no kernel accepts it ({'; '.join(refusals) or 'it has none'})")
+        first = _far_ahead(task, of_part or candidates) or by_preference(favourites.values(), task)[0]
+        task.notes[Choices] = Choices(Ranking(first, list(favourites), task), refusals, first.estimate(task))
     choices: Choices = task.notes[Choices]
     return choices
 
@@ -173,17 +186,53 @@ def families_of(task: Task) -> list[type[Candidate]]:
     return next((FAMILIES[kind] for kind in type(task.op).__mro__ if kind in FAMILIES), [])
 
 
-def _ask_families(task: Task) -> Choices:
-    favourites: dict[type[Candidate], Candidate] = {}
-    refusals = []
-    for family in families_of(task):
-        try:
-            likeliest = family.likeliest(task, 1)
-            insist(bool(likeliest), "none of its settings fits the device")
-            favourites[family] = likeliest[0]
-        except Refusal as refusal:
-            refusals.append(f"{family.name}: {refusal}")
-    if not favourites:
-        raise UnsupportedError(f"no kernel accepts it ({'; '.join(refusals) or 'it has none'})")
-    first = by_preference(favourites.values(), task)[0]
-    return Choices(Ranking(first, list(favourites), task), refusals, first.estimate(task))
+def fused_favourite(task: Task) -> Candidate | None:
+    """Of a fusion pattern: the first in order of preference, were it not for its parts."""
+    if not isinstance(task.op, FusionPattern):
+        return None
+    fused = [x for x in _favourites(task).by_family.values() if x != Unfused() and x.is_default(task)]
+    return by_preference(fused, task)[0] if fused else None
+
+
+class _Favourites(NamedTuple):
+    by_family: dict[type[Candidate], Candidate]
+    refusals: list[str]
+
+
+def _favourites(task: Task) -> _Favourites:
+    if _Favourites not in task.notes:
+        found = _Favourites({}, [])
+        for family in families_of(task):
+            try:
+                likeliest = family.likeliest(task, 1)
+                insist(bool(likeliest), "none of its settings fits the device")
+                found.by_family[family] = likeliest[0]
+            except Refusal as refusal:
+                found.refusals.append(f"{family.name}: {refusal}")
+        task.notes[_Favourites] = found
+    favourites: _Favourites = task.notes[_Favourites]
+    return favourites
+
+
+def _far_ahead(task: Task, rank: Ranker) -> Candidate | None:
+    """A pattern's fused kernel, if that wins whatever some of its parts take. The others have been ranked."""
+    if not isinstance(task.op, FusionPattern):
+        return None
+    if fused := fused_favourite(task):
+        microseconds = fused.estimate(task)
+        for part in plain_parts(task):
+            if microseconds < sum(map(_least_microseconds, task.op.parts)):
+                return fused
+            rank(part)
+    for part in task.op.parts:
+        rank(part)
+    return None
+
+
+def _least_microseconds(task: Task) -> float:
+    if Choices in task.notes:
+        return candidates(task).microseconds
+    if not isinstance(task.op, FusionPattern):
+        return task.capabilities.launch_microseconds + LEAST_KERNEL
+    apart, fused = sum(map(_least_microseconds, task.op.parts)), fused_favourite(task)
+    return min(apart, fused.estimate(task)) if fused else apart

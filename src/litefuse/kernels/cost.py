@@ -11,6 +11,8 @@ from litefuse.lang.ir import WARP
 
 # What one compute unit holds at a time; close enough for every current GPU.
 RESIDENT_THREADS, RESIDENT_GROUPS, RESIDENT_REGISTERS = 2048, 32, 65536
+LEAST_KERNEL = 0.9
+"""The microseconds of the smallest kernels, beyond the device's own cost of a launch."""
 
 
 class Work(NamedTuple):

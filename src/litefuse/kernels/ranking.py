@@ -29,7 +29,7 @@ class Ranking(Sequence[Candidate]):
     @functools.cached_property
     def _all(self) -> list[Candidate]:
         proposed = (each for family in self._families for each in family.propose(self._task))
-        return [self._first, *by_preference(proposed, self._task)[1:]]
+        return [self._first, *by_preference((x for x in proposed if x != self._first), self._task)]
 
     def __getitem__(self, index: Any) -> Any:
         return self._first if index == 0 else self._all[index]

@@ -21,6 +21,7 @@ from litefuse.compiler.merging.steps import Step, described
 from litefuse.compiler.registry import Unfused
 from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import Candidate, Task
+from litefuse.kernels.cost import LEAST_KERNEL
 from litefuse.kernels.fused.parts import plain_parts, written_by
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.views import Memory, StateMemory
@@ -44,8 +45,6 @@ MOST_INSTRUCTIONS = 4000
 MOST_WORK = 20_000_000
 """The instructions that all threads of one kernel run. They bound the time to find its footprint."""
 HELD_TYPES = ("float16", "float32", "int8", "uint8", "int16", "int32", "uint32")
-LAUNCH = 0.9
-"""The least microseconds of a kernel, beyond the device's own cost of a launch."""
 
 
 def may_merge(tasks: Sequence[Task], capabilities: Capabilities) -> bool:
@@ -110,7 +109,7 @@ class _Merger:
     def is_tiny(self, step: Step, staged: Container[Kernel]) -> bool:
         """Whether it takes less time as a stage than as a launch."""
         kernel, capabilities = step.launch.kernel, self._capabilities
-        launch = CYCLES * (LAUNCH + capabilities.launch_microseconds)
+        launch = CYCLES * (LEAST_KERNEL + capabilities.launch_microseconds)
         if not (
             is_fixed(kernel.groups, *step.launch.uniforms, *(x.size for x in kernel.parameters))
             and 0 < kernel.groups * kernel.threads < 32 * launch

@@ -44,9 +44,6 @@ class Records:
         record = self.get(problem)
         return record is not None and record.is_final and problem not in self._outdated
 
-    def is_open(self, task: Task) -> bool:
-        return self.get(problem_of(task)) is None
-
     def choose(self, task: Task, accepted: Sequence[Candidate]) -> Candidate:
         """The stored choice, or else the cost model's."""
         problem = problem_of(task)

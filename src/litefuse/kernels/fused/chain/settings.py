@@ -32,7 +32,10 @@ Search: TypeAlias = Callable[[Chain, Capabilities], Mapping[Setting, float]]
 
 def estimates_for(task: Task) -> Mapping[Setting, float]:
     """Raises Refusal."""
-    return estimates(chain_for(task), task.capabilities)
+    if Setting not in task.notes:
+        task.notes[Setting] = estimates(chain_for(task), task.capabilities)
+    known: Mapping[Setting, float] = task.notes[Setting]
+    return known
 
 
 @functools.lru_cache(256)
