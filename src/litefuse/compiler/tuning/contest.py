@@ -43,7 +43,7 @@ class Contest:
     def _row(self) -> list[Task]:
         return self._layers.around(self.task)
 
-    @functools.cached_property
+    @property
     def _own(self) -> list[Task]:
         """Those of the row that get each candidate, the one that is checked first."""
         problems = self._layers.problems
@@ -102,11 +102,18 @@ class Contest:
 
         A fusion pattern's own kernels have to beat its parts as they are tuned by now, if those had a turn.
         """
+        if self.task in self._layers.running():
+            self._widen()
         if isinstance(self.task.op, FusionPattern) and all(map(self._layers.is_traced, self.task.op.parts)):
             self.measure(Unfused(), self.trace(Unfused()))
         finalists, self._traces = self._traces, {}
         times = self._times(finalists, VERDICT_SAMPLES) if len(finalists) > 1 else None
         return self._record(times or self.search.times, WORTH_A_CHANGE, is_final=True)
+
+    def _widen(self) -> None:
+        own, self._row = self._own, self._layers.around(self.task, is_far=True)
+        if self._own != own and len(self._traces) > 1:
+            self._traces = {each: self.trace(each) for each in self._traces}
 
     def standing(self) -> Record:
         """A verdict by the times so far, without touching the device."""

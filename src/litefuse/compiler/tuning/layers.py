@@ -20,6 +20,8 @@ from litefuse.runtime.plan import Launch, Plan
 
 REACH, REACH_AMONG_BRANCHES = 5, 9
 """The tasks on each side of one that is timed. Their code is enough to push its own out of the caches."""
+FAR_REACH = 40
+"""The same for a verdict. Where a kernel's groups are placed depends on many of the launches before it."""
 REACH_MICROSECONDS = 150
 """Longer neighbours add more noise than they hide of a kernel."""
 
@@ -61,9 +63,10 @@ class Layers:
             else:
                 yield task
 
-    def around(self, task: Task) -> list[Task]:
+    def around(self, task: Task, is_far: bool = False) -> list[Task]:
         """The task, between some that run before and after it. On a processor they don't affect it."""
-        reach = self._device.is_gpu * (REACH_AMONG_BRANCHES if task.has_company else REACH)
+        least = REACH_AMONG_BRANCHES if task.has_company else REACH
+        reach = self._device.is_gpu * (max(least, FAR_REACH) if is_far else least)
         number = self._numbers[(*self.patterns[task], task)[0]]
         near = list(self.running(self._tasks[max(0, number - reach) : number + reach + 1], task))
         middle = near.index(task)
