@@ -19,7 +19,7 @@ from litefuse.kernels.candidate import Candidate, Task, insist
 from litefuse.kernels.cost import Work
 from litefuse.kernels.epilogue import operands_of
 from litefuse.kernels.teams import combine_in_team, pairwise
-from litefuse.kernels.views import Derived, KernelMath, Memory
+from litefuse.kernels.views import KernelMath, Memory
 from litefuse.lang import Builder, Expr, Operand
 from litefuse.lang.ir import WARP
 
@@ -204,10 +204,8 @@ def _by_cell(recurrent: Memory | None, gates: int, cells: int) -> Memory:
     """The weights as [cells, gates, outputs]."""
     assert recurrent
     shape = cells, gates, cells
-    if _Cell not in recurrent.forms:
-        transpose = functools.partial(_transposed, shape)
-        recurrent.forms[_Cell] = Derived(shape, recurrent.dtype, transpose, recurrent)
-    return recurrent.forms[_Cell]
+    transpose = functools.partial(_transposed, shape)
+    return recurrent.form(_Cell, shape, recurrent.dtype, transpose)
 
 
 def _transposed(shape: Shape, weights: Array) -> Array:

@@ -133,12 +133,19 @@ class Memory(View):
     facts: dict[Callable[[Array], bool], bool] = field(default_factory=dict, init=False, repr=False)
     was_read: bool = field(default=False, init=False, repr=False)
     """Whether a kernel may depend on more of its values than the facts."""
-    forms: dict[Hashable, Memory] = field(default_factory=dict, init=False, repr=False)
-    """What it has been packed into, by layout."""
+    _forms: dict[Hashable, Memory] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def constant(self) -> Memory | None:
         return self if self.contents else None
+
+    def form(
+        self, layout: Hashable, shape: Shape, dtype: DType, pack: Callable[[Array], Array], label: str = ""
+    ) -> Memory:
+        """The constant as `pack` lays it out. All who name that layout get the same."""
+        if layout not in self._forms:
+            self._forms[layout] = Derived(shape, dtype, pack, self, label=label)
+        return self._forms[layout]
 
     def inspected(self) -> Array:
         assert self.contents

@@ -26,7 +26,7 @@ from litefuse.kernels.gemm.operands import multiply
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.gemm.tile import Combine, Tile, Watcher
 from litefuse.kernels.teams import pairwise
-from litefuse.kernels.views import Derived, Memory, Reshaped
+from litefuse.kernels.views import Memory, Reshaped
 from litefuse.lang import Builder, Expr
 from litefuse.lang.ir import WARP
 
@@ -199,6 +199,4 @@ def _sums_of_weights(gemm: Gemm) -> Memory:
         sums: Array = values.reshape(columns, -1).astype(dtype, copy=False).sum(1, np.float32)
         return sums
 
-    if (key := (DeferredNorm, dtype)) not in weights.forms:
-        weights.forms[key] = Derived((columns,), np.dtype(np.float32), add_up, weights, label="sums")
-    return weights.forms[key]
+    return weights.form((DeferredNorm, dtype), (columns,), np.dtype(np.float32), add_up, "sums")

@@ -26,7 +26,7 @@ from litefuse.kernels.gemm.matrices import can_launch
 from litefuse.kernels.gemm.operands import INT8, multiply
 from litefuse.kernels.gemm.problem import Gemm, as_gemm
 from litefuse.kernels.search_space import SearchSpace, combinations, minimum
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr
 from litefuse.lang.ir import WARP
 
@@ -55,9 +55,9 @@ def _filters(task: Task) -> Memory:
     gemm, window = as_gemm(task), _window(task)
     assert gemm.weights
     shape = gemm.n, RUN, round_up(line_registers(task), INT8.vector)
-    if (key := ("first layer", window.size, shape)) not in gemm.weights.forms:
-        gemm.weights.forms[key] = Derived(shape, INT8.dtype, partial(_pack, window.size, shape), gemm.weights)
-    return gemm.weights.forms[key]
+    return gemm.weights.form(
+        ("first layer", window.size, shape), shape, INT8.dtype, partial(_pack, window.size, shape)
+    )
 
 
 def _pack(size: tuple[int, int], shape: Shape, weights: Array) -> Array:

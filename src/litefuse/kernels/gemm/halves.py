@@ -7,7 +7,7 @@ import numpy as np
 
 from litefuse._support.numeric import Array, DType, Shape, round_up
 from litefuse.kernels.gemm.packing import COLUMNS, Layout, read_packed
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr
 from litefuse.lang.halves import LOW_SCALE
 
@@ -53,7 +53,7 @@ class HalvedWeights:
 
         def form(name: str, size: Shape, dtype: DType, make: Callable[[Array], Array]) -> Memory:
             label = name + "x".join(map(str, shape))
-            return weights.forms.setdefault(label, Derived(size, dtype, make, weights, label=label))
+            return weights.form(label, size, dtype, make, label)
 
         self.memory = form("halves", layout.shape, half, partial(_pack, shape, layout))
         self._scales = form("scales", (batch, n), np.dtype(np.float32), partial(_scales, shape))

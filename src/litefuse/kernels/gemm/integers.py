@@ -13,7 +13,7 @@ import numpy as np
 from litefuse._support.numeric import Array, Shape, ceil_div, round_up
 from litefuse.ir.ops.linear import ByteOperands
 from litefuse.kernels.byte_memory import bytes_under
-from litefuse.kernels.views import Derived, Index, Memory, View
+from litefuse.kernels.views import Index, Memory, View
 from litefuse.lang import Builder, Expr, Space, Type, Variable
 from litefuse.lang.packed_bytes import BYTES, ONES, dot, load_word, to_byte, word_of
 from litefuse.lang.types import SIGN_BITS
@@ -22,12 +22,8 @@ from litefuse.lang.types import SIGN_BITS
 def weight_words(filters: Memory, shape: Shape, shift: int) -> Memory:
     """Of filters [columns, height, width, channels]. Each tap's last word is filled up with zeros."""
     key = "words", shape, shift
-    if key not in filters.forms:
-        words = *shape[:3], ceil_div(shape[3], BYTES)
-        filters.forms[key] = Derived(
-            words, np.dtype(np.uint32), functools.partial(_words, shape, shift), filters
-        )
-    return filters.forms[key]
+    words = *shape[:3], ceil_div(shape[3], BYTES)
+    return filters.form(key, words, np.dtype(np.uint32), functools.partial(_words, shape, shift))
 
 
 def _words(shape: Shape, shift: int, weights: Array) -> Array:
@@ -41,10 +37,8 @@ def column_terms(filters: Memory, shape: Shape, operands: ByteOperands, offset: 
     if operands.zero == offset and not (offset and operands.shift):
         return None
     key = "column terms", shape, operands, offset
-    if key not in filters.forms:
-        make = functools.partial(_column_terms, shape, operands, offset)
-        filters.forms[key] = Derived(shape[:1], np.dtype(np.int32), make, filters)
-    return filters.forms[key]
+    make = functools.partial(_column_terms, shape, operands, offset)
+    return filters.form(key, shape[:1], np.dtype(np.int32), make)
 
 
 def _column_terms(shape: Shape, operands: ByteOperands, offset: int, weights: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litefuse._support.numeric import Array, DType, Shape, ceil_div, power_of_two_from
-from litefuse.kernels.views import Derived, Index, Memory, Reshaped
+from litefuse.kernels.views import Index, Memory, Reshaped
 from litefuse.lang import Builder, Expr, Space
 
 COLUMNS = 8
@@ -66,10 +66,8 @@ def read_packed(k: Builder, packed: Memory, batch: Expr, column: Expr, depth: Ex
 
 
 def packed(weights: Memory, layout: Layout) -> Memory:
-    if layout not in weights.forms:
-        label = "x".join(map(str, layout))
-        weights.forms[layout] = Derived(layout.shape, layout.dtype, layout.pack, weights, label=label)
-    return weights.forms[layout]
+    label = "x".join(map(str, layout))
+    return weights.form(layout, layout.shape, layout.dtype, layout.pack, label)
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ import numpy as np
 from litefuse._support.numeric import Array, Shape, ceil_div
 from litefuse.ir.ops.dequantize import Dequantize, Integers
 from litefuse.kernels.candidate import Task
-from litefuse.kernels.views import Computed, Derived, Index, Memory, Reshaped, View
+from litefuse.kernels.views import Computed, Index, Memory, Reshaped, View
 from litefuse.lang import Builder, Expr, Space
 
 PACKED_AT_ONCE = 1 << 20
@@ -168,9 +168,7 @@ class PackedWeights:
     def _form(
         self, source: Memory, shape: Shape, dtype: np.typing.DTypeLike, pack: Callable[[Array], Array]
     ) -> Memory:
-        if self.layout not in source.forms:
-            source.forms[self.layout] = Derived(shape, np.dtype(dtype), pack, source)
-        return source.forms[self.layout]
+        return source.form(self.layout, shape, np.dtype(dtype), pack)
 
     def element(self, k: Builder, column: Expr, depth: Expr) -> Expr:
         """Zero beyond the last column or depth."""

@@ -5,7 +5,7 @@ import numpy as np
 from litefuse._support.numeric import Array, ceil_div, round_up
 from litefuse.kernels.gemm.bulk.halves import BLOCK_VALUES, ORDER, STEP, scaled_halves
 from litefuse.kernels.gemm.problem import Gemm
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 
 LINE_BYTES = 4 * STEP
 """A column's high parts of one step, and then its low ones."""
@@ -36,6 +36,4 @@ def in_steps(gemm: Gemm) -> Memory:
         return lines
 
     label = f"steps {n}x{k}"
-    if label not in weights.forms:
-        weights.forms[label] = Derived(shape, np.dtype(np.float32), pack, weights, label=label)
-    return weights.forms[label]
+    return weights.form(label, shape, np.dtype(np.float32), pack, label)

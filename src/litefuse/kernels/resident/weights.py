@@ -10,7 +10,7 @@ import numpy as np
 from litefuse._support.numeric import Array, ceil_div
 from litefuse.kernels.gemm.packing import packed
 from litefuse.kernels.gemm.problem import Gemm
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr, Space, clusters
 from litefuse.lang.cluster_ir import Element
 from litefuse.lang.ir import Lines
@@ -100,6 +100,4 @@ def in_squares(gemm: Gemm) -> Memory:
             squares[..., line, piece ^ line] = source[line, piece]
         return squares.view(np.float16).reshape(shape)
 
-    if Squares not in weights.forms:
-        weights.forms[Squares] = Derived(shape, np.dtype(np.float16), pack, weights, label=f"squares {n}x{k}")
-    return weights.forms[Squares]
+    return weights.form(Squares, shape, np.dtype(np.float16), pack, f"squares {n}x{k}")

@@ -10,7 +10,7 @@ from litefuse.kernels.fused.chain.layers import Layer
 from litefuse.kernels.fused.chain.shares import CHUNK
 from litefuse.kernels.gemm.bulk.halves import row_exponents
 from litefuse.kernels.gemm.halves import TOP_EXPONENT
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr, Operand, Space
 from litefuse.lang.halves import LOW_SCALE
 
@@ -24,9 +24,7 @@ def _form(
     layer: Layer, name: str, shape: Shape, pack: functools.partial[Array], dtype: DType = FP16
 ) -> Memory:
     filters, label = layer.filters, f"{name} {'x'.join(map(str, pack.args[0]))}"
-    if label not in filters.forms:
-        filters.forms[label] = Derived(shape, dtype, pack, filters, label=label)
-    return filters.forms[label]
+    return filters.form(label, shape, dtype, pack, label)
 
 
 def _load(k: Builder, memory: Memory, index: Expr, where: Expr) -> Expr:

@@ -14,7 +14,7 @@ import numpy as np
 from litefuse._support.numeric import Array, Shape, ceil_div, round_up
 from litefuse.kernels.gemm.bulk.weights import RUN, SwizzledLayout
 from litefuse.kernels.teams import combine_in_team, pairwise
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr, Type
 from litefuse.lang.ir import Lines
 from litefuse.lang.short_floats import finite_half2, halves_of
@@ -117,10 +117,8 @@ def scaled_halves(weights: Array, shape: Shape, low_scale: float) -> Array:
 
 
 def halved(weights: Memory, layout: HalvesLayout) -> Memory:
-    if layout not in weights.forms:
-        label, lines = "swizzled halves " + "x".join(map(str, layout)), layout.lines
-        weights.forms[layout] = Derived(lines.shape, lines.dtype, layout.pack, weights, label=label)
-    return weights.forms[layout]
+    label, lines = "swizzled halves " + "x".join(map(str, layout)), layout.lines
+    return weights.form(layout, lines.shape, lines.dtype, layout.pack, label)
 
 
 def _column_scales(n: int, weights: Array) -> Array:
@@ -131,10 +129,8 @@ def _column_scales(n: int, weights: Array) -> Array:
 def column_scales(weights: Memory, n: int) -> Memory:
     """What each column's sums must be multiplied by."""
     label = f"column_scales {n}"
-    if label not in weights.forms:
-        make = partial(_column_scales, n)
-        weights.forms[label] = Derived((n,), np.dtype(np.float32), make, weights, label=label)
-    return weights.forms[label]
+    make = partial(_column_scales, n)
+    return weights.form(label, (n,), np.dtype(np.float32), make, label)
 
 
 def growth(steps: int, are_short: bool) -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from litefuse._support.numeric import Array, DType, Shape, ceil_div
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 
 RUN = 32
 """Among so many columns, each thread's 8 sums of a row belong to neighbouring ones."""
@@ -43,7 +43,5 @@ class SwizzledLayout(NamedTuple):
 
 
 def swizzled(weights: Memory, layout: SwizzledLayout) -> Memory:
-    if layout not in weights.forms:
-        label = "swizzled " + "x".join(map(str, layout))
-        weights.forms[layout] = Derived(layout.shape, layout.dtype, layout.pack, weights, label=label)
-    return weights.forms[layout]
+    label = "swizzled " + "x".join(map(str, layout))
+    return weights.form(layout, layout.shape, layout.dtype, layout.pack, label)

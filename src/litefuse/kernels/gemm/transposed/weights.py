@@ -6,7 +6,7 @@ import numpy as np
 
 from litefuse._support.numeric import Array, Shape, ceil_div
 from litefuse.kernels.gemm.bulk.halves import BLOCK_VALUES, STEP, scaled_halves
-from litefuse.kernels.views import Derived, Memory
+from litefuse.kernels.views import Memory
 from litefuse.lang import Builder, Expr
 from litefuse.lang.halves import LOW_SCALE
 from litefuse.lang.ir import WARP
@@ -49,10 +49,8 @@ def _stacked(high: Array, low: Array) -> Array:
 
 class HeldHalves:
     def __init__(self, weights: Memory, layout: Layout) -> None:
-        if layout not in weights.forms:
-            label, word = "split " + "x".join(map(str, layout)), np.dtype(np.uint32)
-            weights.forms[layout] = Derived(layout.shape, word, layout.pack, weights, label=label)
-        self.memory, self._strip = weights.forms[layout], layout.strip
+        label, word = "split " + "x".join(map(str, layout)), np.dtype(np.uint32)
+        self.memory, self._strip = weights.form(layout, layout.shape, word, layout.pack, label), layout.strip
 
     def words(self, k: Builder, batch: Expr, column: Expr, step: Expr, part: int) -> list[Expr]:
         """The high parts or the low ones. Any finite weights stand in for those beyond the ends."""
