@@ -5,8 +5,9 @@ multiply-adds of 8.
 """
 
 import functools
+from collections.abc import Iterable
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from litefuse._support.numeric import ceil_div, even_share
 from litefuse.ir.ops.window import Window
@@ -91,11 +92,21 @@ class Cost(NamedTuple):
     fetched: float = 0
     """Bytes of the group's weights."""
 
-    @property
-    def cycles(self) -> float:
-        """A guess, which only chooses among the shares of one layer."""
-        running = 2.2 * self.instructions + 0.2 * self.issued + 0.7 * self.passes + self.mmas
-        return running + HOLDING * self.weights + 1e6 * (self.weights > MOST_WEIGHTS)
+
+_Option: TypeAlias = tuple[tuple[int, ...], tuple[float, ...]]
+"""The fields of a share and of its cost. A load weighs thousands, and plain tuples are quicker to make."""
+
+
+def _quickest(options: Iterable[_Option]) -> tuple[Share, Cost]:
+    share, cost = min(options, key=_cycles)
+    return Share(*share), Cost(*cost)
+
+
+def _cycles(option: _Option) -> float:
+    """A guess, which only chooses among the shares of one layer."""
+    instructions, issued, passes, mmas, weights, _ = option[1]
+    running = 2.2 * instructions + 0.2 * issued + 0.7 * passes + mmas
+    return running + HOLDING * weights + 1e6 * (weights > MOST_WEIGHTS)
 
 
 @functools.cache
@@ -134,8 +145,8 @@ def dense_share(
         pair = 2 if pixels == 1 and splits > 1 and columns % 2 == 0 else 1  # a gate posts 64 bytes at a time
         for down, across, rows, pairs in _grids(ceil_div(pixels, 16), columns // pair, warps // split):
             width = pair * pairs
-            share, is_posted = Share(down, across, split, rows, width), split * splits > 1
-            active, fragment = share.warps, steps * rates.multiplying + rates.adding
+            share, is_posted = (down, across, split, rows, width), split * splits > 1
+            active, fragment = down * across * split, steps * rates.multiplying + rates.adding
             instructions = rows * (
                 4 + steps * rates.loading * read + width * (fragment + (5 if is_posted else ending))
             )
@@ -151,8 +162,18 @@ def dense_share(
             weights = width * (rates.registers * chunks + rates.terms)
             mmas = active * rows * width * chunks / 2 * rates.mmas
             fetched = 128 * rates.registers * columns * depth * taps
-            options.append((share, Cost(instructions, issued, passes, mmas, weights, fetched)))
-    return min(options, key=lambda option: option[1].cycles)
+            options.append((share, (instructions, issued, passes, mmas, weights, fetched)))
+    return _quickest(options)
+
+
+def _lines(window: Window, axis: int, pixels: int) -> int:
+    """The rows or columns that the windows of so many neighbouring results read."""
+    return _distinct(pixels, window.stride[axis], window.size[axis], window.dilation[axis])
+
+
+@functools.cache
+def _distinct(pixels: int, stride: int, taps: int, dilation: int) -> int:
+    return len({i * stride + j * dilation for i in range(pixels) for j in range(taps)})
 
 
 @functools.lru_cache(1 << 14)
@@ -162,7 +183,7 @@ def depthwise_share(
     options = []
     (tall, wide), taps = window.size, window.taps
     for run in (n for n in range(1, min(height, AT_ONCE) + 1) if height % n == 0):
-        lines = len({i * window.stride[0] + j * window.dilation[0] for i in range(run) for j in range(tall)})
+        lines = _lines(window, 0, run)
         products = ceil_div(taps, 2) if run == 1 else run * tall * ceil_div(wide, 2)
         read = 0.5 if height // run * width <= FOLDED else 1
         for down, across, rows, own in _grids(ceil_div(height // run * width, 16), columns, warps):
@@ -171,28 +192,24 @@ def depthwise_share(
             instructions += 6 * min(products, 8) / (rows * own * run)
             passes = active * rows * own * 2 * (lines * wide * read * (2 - window.stride[1] % 2) + run)
             mmas, weights = active * rows * own * run * taps / 2, own * (taps + 4)
-            cost = Cost(instructions, active * instructions, passes, mmas, weights, 32 * columns * (taps + 4))
-            options.append((Share(down, across, 1, rows, own, run), cost))
-    return min(options, key=lambda option: option[1].cycles)
+            cost = instructions, active * instructions, passes, mmas, weights, 32 * columns * (taps + 4)
+            options.append(((down, across, 1, rows, own, run), cost))
+    return _quickest(options)
 
 
 @functools.lru_cache(1 << 14)
 def float_depthwise_share(
     height: int, width: int, columns: int, window: Window, warps: int, ending: float
 ) -> tuple[Share, Cost]:
-    def loaded(axis: int, pixels: int) -> int:
-        starts, taps = range(pixels), range(window.size[axis])
-        return len({i * window.stride[axis] + j * window.dilation[axis] for i in starts for j in taps})
-
     options, taps = [], window.taps
     for run, abreast in product(range(1, AT_ONCE + 1), (1, 2, 3) if window.stride[1] == 1 else (1,)):
         if height % run or width % abreast or (places := run * abreast) > AT_ONCE:
             continue
-        loads = loaded(0, run) * loaded(1, abreast)
+        loads = _lines(window, 0, run) * _lines(window, 1, abreast)
         for down, across, rows, own in _grids(ceil_div(height * width // places, 8), columns, warps):
             active, weights = down * across, own * (2 * taps + 4)
             instructions = rows * (4 + own * (loads + places * (2 * taps + ending / 2)))
             passes = active * own * rows * 2 * (loads + places)
-            cost = Cost(instructions, active * instructions, passes, 0, weights, 32 * columns * (taps + 1))
-            options.append((Share(down, across, 1, rows, own, run, abreast), cost))
-    return min(options, key=lambda option: option[1].cycles)
+            cost = instructions, active * instructions, passes, 0, weights, 32 * columns * (taps + 1)
+            options.append(((down, across, 1, rows, own, run, abreast), cost))
+    return _quickest(options)
