@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from litefuse.backends.cuda.capabilities import cuda_capabilities
+from litefuse.compiler.build import fuse
+from litefuse.compiler.passes import rewrite
+from litefuse.compiler.registry import candidates
 from litefuse.kernels.fused.chain import patches
 from tests.support.compare import assert_outputs_match, tolerance
-from tests.support.compiling import build_model, plan_of
+from tests.support.compiling import build_model, graph_of, plan_of
 from tests.support.forcing import FAMILIES, ForcedDevice, case_named
 from tests.support.layers import conv, depthwise, pool
 from tests.support.oracle import LiteRT
@@ -38,6 +41,16 @@ def test_a_residual_must_lie_within_the_patch(window, is_within):
     with Target("simulator", lambda: simulated_cuda_device((9, 0)), "fp16").open(model) as loaded:
         x = np.random.default_rng(0).uniform(-1, 1, (1, 8, 8, 8)).astype(np.float32)
         assert_outputs_match(loaded(x), LiteRT(model)(x), tolerance("fp16", 4))
+
+
+@pytest.mark.parametrize("name", ["chained_block-residual", "gated_block-convs"])
+def test_only_a_measurement_picks_a_setting_from_the_wider_search(name):
+    graph = graph_of(case_named(name).model)
+    rewrite(graph)
+    task = fuse(graph, HOPPER, True)[0][-1].task
+    family = type(candidates(task).accepted[0])
+    proposed, usual = list(family.propose(task)), family.likeliest(task, 1000)
+    assert {x for x in proposed if x.is_default(task)} == set(usual) < set(proposed)
 
 
 def test_a_resizable_plan_takes_any_batch():

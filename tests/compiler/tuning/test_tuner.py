@@ -121,7 +121,31 @@ def test_one_lucky_time_does_not_win(device):
     assert choices(device.model(ONE_LAYER.model, tune=LONG)) == [default]
 
 
+def test_samples_that_other_work_held_up_are_taken_again(device):
+    delays = iter([0, 0, 0, 5e-3, 0, 2e-3, 9e-3, 1e-3, 0, 0])
+
+    def replay(times):
+        device.clock.now += times * 1e-4 + next(delays)
+
+    assert timing.in_turns({"row": replay}, 3) == {"row": pytest.approx(1e-4)}
+
+
 TWO_LAYERS = Case("two layers", lambda g: softmax(conv(g.input((1, 6, 6, 16)), 16)))
+
+
+def test_slow_neighbours_make_no_false_leader(device):
+    """They are timed alone after each rival, and are slow only after the first."""
+    default, following = choices(device.model(TWO_LAYERS.model))
+
+    def microseconds(row):
+        rivals = list(dict.fromkeys(x[0] for x in device.rows if len(x) == 2 and x[0] != default))
+        if row == [following] and len(rivals) == 1 and device.rows.count([rivals[0], following]) == 1:
+            return 3.9
+        return 2 * len(row) - 0.5 * (row[0] in rivals[2:3])
+
+    device.row_microseconds = microseconds
+    first, _ = choices(device.model(TWO_LAYERS.model, tune=LONG))
+    assert first == list(dict.fromkeys(x[0] for x in device.rows if len(x) == 2))[3]
 
 
 @pytest.mark.parametrize(("delay", "stays"), [(0.6, True), (0.4, False)])
