@@ -87,7 +87,7 @@ def work_of_loading(model):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_function_works_more_than_in_proportion(kind, monkeypatch):
-    monkeypatch.setattr(equal_tasks, "candidates", lambda task: Choices([Hollow()], [], 1.0))
+    monkeypatch.setattr(equal_tasks, "candidates", lambda *_: Choices([Hollow()], [], 1.0))
     (short, _), (long, model) = (work_of_loading(chain_model(kind, n, side=1)) for n in (SHORT, LONG))
     assert not {
         where: (short[where], n) for where, n in long.items() if n > STEEPEST * short[where] + 10 * LONG
