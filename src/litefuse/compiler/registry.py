@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -182,8 +182,10 @@ def candidates(task: Task, of_part: Ranker | None = None) -> Choices:
     return choices
 
 
-def families_of(task: Task) -> list[type[Candidate]]:
-    return next((FAMILIES[kind] for kind in type(task.op).__mro__ if kind in FAMILIES), [])
+def families_of(
+    task: Task, table: Mapping[type, Sequence[type[Candidate]]] = FAMILIES
+) -> Sequence[type[Candidate]]:
+    return next((table[kind] for kind in type(task.op).__mro__ if kind in table), ())
 
 
 def fused_favourite(task: Task) -> Candidate | None:

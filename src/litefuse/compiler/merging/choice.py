@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from litefuse.compiler.merging.dealing import CYCLES, START, Deal, Operands, fits, largest_cluster
-from litefuse.compiler.registry import Unfused
+from litefuse.compiler.registry import Unfused, families_of
 from litefuse.ir.formula import Formula
 from litefuse.ir.ops.linear import Conv, MatMul
 from litefuse.ir.ops.movement import Concat
@@ -99,7 +99,7 @@ def _best(task: Task, ranks: int) -> Choice:
     found = [Choice(math.inf, {})]
     if not is_fixed(*task.shape, *(size for view in task.inputs for size in view.shape)):
         return found[0]
-    for family in next((FAMILIES[kind] for kind in type(task.op).__mro__ if kind in FAMILIES), ()):
+    for family in families_of(task, FAMILIES):
         with suppress(Refusal):
             found += _best_setting(family, task, ranks)
     if isinstance(task.op, Conv):
