@@ -23,6 +23,7 @@ PLAIN = {
     "places": 132,
     "multiprocessors": 132,
     "shared_bytes": 5000,
+    "device_bytes": 226 << 10,
     "threads": 128,
     "registers": 120,
 }
@@ -55,6 +56,12 @@ def test_between_bulk_copies_the_padding_is_for_their_carveout(groups, depth):
     bulk = {"leaves_room": False, "tensor_maps": [None], "carveout": WHOLE_CARVEOUT}
     found = paddings([launch(98, **bulk), launch(groups, 0, shared_bytes=70_000), launch(98, 1, **bulk)])
     assert WHOLE_BYTES // (found[1] + RESERVED_BYTES) == depth
+
+
+def test_no_padding_outgrows_a_desktop_card():
+    large = {"shared_bytes": 70_000, "carveout": WHOLE_CARVEOUT, "device_bytes": 98 << 10}
+    found = paddings([launch(256, **large), launch(128, 0, device_bytes=98 << 10), launch(256, 1, **large)])
+    assert 5000 < found[1] <= 98 << 10
 
 
 def test_small_kernels_follow_suit_until_a_large_one():

@@ -105,7 +105,7 @@ class CudaDevice(KernelDevice):
         with entered(shared.context):
             for source, kernel in missing.items():
                 loaded[source] = self._loaded[source] = CudaFunction(
-                    shared, kernel, source, binaries[source], self.capabilities.compute_units
+                    shared, kernel, source, binaries[source], self.capabilities
                 )
         return [loaded[source] for source in sources]
 

@@ -11,7 +11,7 @@ from litefuse.backends.cuda.memory import Stream, on_drop
 from litefuse.backends.cuda.renderer import shared_layout
 from litefuse.backends.interface import Function
 from litefuse.ir.sizes import hint
-from litefuse.lang import Kernel
+from litefuse.lang import Capabilities, Kernel
 from litefuse.lang.renderer import ENTRY
 
 DEFAULT_SHARED_BYTES, PORTABLE_CLUSTER = 48 << 10, 8
@@ -62,7 +62,7 @@ class CudaFunction(Function):
     """Its launch bounds make the compiler leave registers for all its threads."""
 
     def __init__(
-        self, shared: Stream, kernel: Kernel, source: str, binary: bytes, multiprocessors: int
+        self, shared: Stream, kernel: Kernel, source: str, binary: bytes, capabilities: Capabilities
     ) -> None:
         """It needs the context current."""
         module = check(cu.cuModuleLoadData(binary))
@@ -72,13 +72,15 @@ class CudaFunction(Function):
         self.may_start_early = kernel.has_grid_dependency_wait
         self.tensor_maps, self.tensors = kernel.tensor_maps, len(kernel.parameters)
         self.cluster, self.leaves_room, self.spreads = kernel.cluster, kernel.leaves_room, kernel.spreads
-        self.multiprocessors, self._most_bytes = multiprocessors, DEFAULT_SHARED_BYTES
+        self.multiprocessors, self._most_bytes = capabilities.compute_units, DEFAULT_SHARED_BYTES
+        self.device_bytes = capabilities.shared_bytes
+        """The most shared memory that a group may have."""
         if kernel.cluster > PORTABLE_CLUSTER:
             larger = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             check(cu.cuFuncSetAttribute(self.handle, larger, 1))
         self.allow(self.shared_bytes)
         self.carveout = (
-            _carveout(kernel, self.shared_bytes, multiprocessors) if self.may_start_early else None
+            _carveout(kernel, self.shared_bytes, self.multiprocessors) if self.may_start_early else None
         )
         if self.carveout:
             carveout = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT

@@ -49,14 +49,15 @@ def paddings(launches: Sequence[Launch]) -> dict[int, int]:
         is_wanted = function.leaves_room or (function.cluster == 1 and any(x in found for x in after))
         if not (is_wanted and function.may_start_early) or function.tensor_maps or function.spreads:
             continue
-        depth, room = ceil_div(groups, function.places), WHOLE_BYTES if number in whole else HALF_BYTES
+        has_whole = number in whole and function.device_bytes > HALF_BYTES  # a desktop card has less
+        depth, room = ceil_div(groups, function.places), WHOLE_BYTES if has_whole else HALF_BYTES
         if depth > DEEPEST or depth * (function.shared_bytes + RESERVED_BYTES) > room:
             continue
         if number in beside and groups < CROWDED * function.multiprocessors:
             found[number] = function.shared_bytes
             continue
         found[number] = max(function.shared_bytes, over_share(room, depth + 1))
-        if depth == 1 and room == HALF_BYTES and function.shared_bytes <= GUEST_BYTES:
+        if depth == 1 and not has_whole and function.shared_bytes <= GUEST_BYTES:
             if len(after) == 1 and after[0] in hosts and _is_guest(function, launches[after[0]].function):
                 found[number] = GUEST_BYTES
             else:
