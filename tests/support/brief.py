@@ -12,6 +12,7 @@ ONE_IN = {
     "test_an_outlier_costs_other_windows_no_digits": 3,
     "test_any_setting_gives_litert_s_answers": 7,
     "test_the_forms_of_bulk_copies_share_the_budget": 2,
+    "test_families_with_special_inputs": 3,
     "test_family_compiles": 2,
     "test_family_on_opaque_matrices": 2,
     "test_fused_kernels_round_every_tensor": 2,
