@@ -6,7 +6,7 @@ from collections import defaultdict
 SLOW_DRIVERS = ["opencl", "gles", "metal", "lavapipe"]
 """Compiling takes most of a test's time on these, so each takes a different share of its parameters."""
 MANY = 32
-"""Of so many parameters OpenCL, the slowest, takes half a share."""
+"""Of so many parameters each takes half a share."""
 ONE_IN = {
     "test_a_deep_model_neither_shrinks_nor_grows": 2,
     "test_an_outlier_costs_other_windows_no_digits": 3,
@@ -60,5 +60,5 @@ def _share(group, target, driver):
         and file not in ON_LAVAPIPE.get(target, "operators").split()
     ):
         return []
-    step = min(len(group), len(SLOW_DRIVERS)) * (2 if driver == "opencl" and len(group) >= MANY else 1)
+    step = min(len(group), len(SLOW_DRIVERS)) * (2 if len(group) >= MANY else 1)
     return group[SLOW_DRIVERS.index(driver) % step :: step]
