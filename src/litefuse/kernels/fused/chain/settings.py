@@ -50,7 +50,7 @@ def estimates(chain: Chain, capabilities: Capabilities) -> Mapping[Setting, floa
 
 @functools.lru_cache(256)
 def wider_estimates(chain: Chain, capabilities: Capabilities) -> Mapping[Setting, float]:
-    """The same and ten times as many, for tuning. Among so many, the least estimate is mostly too low."""
+    """The same and many more, for tuning. Among so many, the least estimate is mostly too low."""
     weighed, widened = _Weighed(chain, capabilities, estimates(chain, capabilities)), set[Setting]()
     for _ in range(WIDENINGS):
         for best in heapq.nsmallest(1, [x for x in weighed.times if x not in widened], weighed.promise):
