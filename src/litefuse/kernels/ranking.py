@@ -35,7 +35,8 @@ class Ranking(Sequence[Candidate]):
         return self._first if index == 0 else self._all[index]
 
     def __iter__(self) -> Iterator[Candidate]:
-        return iter(self._all)
+        yield self._first
+        yield from self._all[1:]
 
     def __len__(self) -> int:
         return len(self._all)

@@ -65,8 +65,8 @@ class Layers:
 
     def around(self, task: Task, is_far: bool = False) -> list[Task]:
         """The task, between some that run before and after it. On a processor they don't affect it."""
-        least = REACH_AMONG_BRANCHES if task.has_company else REACH
-        reach = self._device.is_gpu * (max(least, FAR_REACH) if is_far else least)
+        reach = FAR_REACH if is_far else REACH_AMONG_BRANCHES if task.has_company else REACH
+        reach *= self._device.is_gpu
         number = self._numbers[(*self.patterns[task], task)[0]]
         near = list(self.running(self._tasks[max(0, number - reach) : number + reach + 1], task))
         middle = near.index(task)
