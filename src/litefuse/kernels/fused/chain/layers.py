@@ -155,7 +155,7 @@ def layers_of(task: Task) -> list[Layer]:
     )
     if Layer not in task.notes:
         try:
-            task.notes[Layer] = linked(list(plain_layers(task)), _is_gated(task))
+            task.notes[Layer] = linked(plain_layers(task), _is_gated(task))
         except Refusal as refusal:
             task.notes[Layer] = str(refusal)
     layers: list[Layer] | str = task.notes[Layer]
@@ -164,8 +164,19 @@ def layers_of(task: Task) -> list[Layer]:
     return layers
 
 
-def plain_layers(task: Task) -> Iterator[Layer]:
-    """Raises Refusal."""
+class _Plain(NamedTuple):
+    layers: list[Layer]
+
+
+def plain_layers(task: Task) -> list[Layer]:
+    """Raises Refusal. A block is weighed as a part of several chains."""
+    if _Plain not in task.notes:
+        task.notes[_Plain] = _Plain(list(_plain_layers(task)))
+    known: _Plain = task.notes[_Plain]
+    return known.layers
+
+
+def _plain_layers(task: Task) -> Iterator[Layer]:
     if isinstance(task.op, FusionPattern):
         first, *others = task.op.parts
         for part in others if isinstance(first.op, SqueezeAndExcite) else task.op.parts:

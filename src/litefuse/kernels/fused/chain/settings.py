@@ -90,11 +90,13 @@ def _shared_out(
     chain: Chain, like: Setting, slices: int, capabilities: Capabilities, share: float = 1
 ) -> Setting:
     """With up to so many slices, and as many parts as fill that share of the compute units."""
+    (height, width, _, _, warps), columns, parts = like, chain.chunks[-1], 1
     slices = min(slices, max(1, capabilities.clusters)) if chain.ends_dense else slices
     slices = ceil_div(chain.chunks[chain.sliced[0]], chain.slice_of(max(1, slices) if chain.may_slice else 1))
-    room = int(share * places(slices, 1, capabilities)) // (slices * _tiles(chain, like.height, like.width))
-    columns, parts = chain.chunks[-1], max(1, room) if chain.ends_dense else 1
-    return like._replace(slices=slices, parts=ceil_div(columns, ceil_div(columns, parts)))
+    if chain.ends_dense:
+        room = int(share * places(slices, 1, capabilities)) // (slices * _tiles(chain, height, width))
+        parts = even_share(columns, max(1, room))
+    return Setting(height, width, slices, parts, warps)
 
 
 def _starts(chain: Chain, capabilities: Capabilities) -> Iterator[Setting]:
@@ -117,7 +119,7 @@ def _starts(chain: Chain, capabilities: Capabilities) -> Iterator[Setting]:
 
 def _neighbours(chain: Chain, setting: Setting, capabilities: Capabilities) -> Iterator[Setting]:
     (height, width, slices, parts, warps), size = setting, chain.shape[1]
-    yield from (setting._replace(warps=x) for x in (4, 6, 8, 12) if 0 < abs(x - warps) <= 4)
+    yield from (Setting(height, width, slices, parts, x) for x in (4, 6, 8, 12) if 0 < abs(x - warps) <= 4)
     if chain.ends_dense:
         yield from (
             _shared_out(chain, setting, x, capabilities) for x in (slices // 2, slices - 1, 2 * slices)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from litefuse._support.numeric import Shape, ceil_div, power_of_two_from, round_up
@@ -47,10 +48,6 @@ class Stage(NamedTuple):
     arithmetic: Arithmetic
     patch_bytes: int
     """For an element of its image."""
-
-    def sum_registers(self, share: Share) -> int:
-        each = 8 if self.arithmetic.splits else 4
-        return each * share.rows_at_once * share.columns * share.places
 
     def shared_bytes(self, part: Part) -> int:
         """Of its patch, at most."""
@@ -187,20 +184,24 @@ class Tiling:
     def __init__(self, chain: Chain, height: int, width: int, slices: int, parts: int, warps: int) -> None:
         self.chain, self.slices, self.warps = chain, slices, warps
         self.grid = ceil_div(chain.shape[1], height), ceil_div(chain.shape[2], width), parts, slices
+        self.groups = chain.shape[0] * math.prod(self.grid)
         self.cluster = slices if chain.ends_dense else 1
-        chunks = [chain.slice_of(slices) if n in chain.sliced else x for n, x in enumerate(chain.chunks)]
+        chunks, sliced = list(chain.chunks), chain.sliced
+        chunks[sliced.start : sliced.stop] = [chain.slice_of(slices)] * len(sliced)
         chunks[-1] = ceil_div(chunks[-1], parts)
         runs = map(runs_of, chain.reaches, chain.shape[1:3], (height, width))
-        self.images = [Part(*each) for each in zip(*runs, chunks, strict=True)]
+        self.images = list(map(Part, *runs, chunks))
         """Each layer's, and then the result."""
-        shared = [self._share(n) for n in range(len(chain.stages))]
-        self.shares = [share for share, _ in shared]
-        costs = [
-            self._loading(),
-            *(cost for _, cost in shared),
-            *(self._gate(chain.gate) if chain.gate else ()),
-        ]
-        self.cost = Cost(*map(sum, zip(*costs, strict=True)))
+        splits = [0] * (len(chain.stages) - 1) + [slices]
+        layers = map(_layer, chain.stages, self.images, self.images[1:], splits, repeat(warps))
+        self.shares, costs, sums, patches = zip(*layers, strict=True)
+        gating = self._gate(chain.gate) if chain.gate else ()
+        self.cost = Cost(*map(sum, zip(self._loading(), *costs, *gating, strict=True)))
+        self.sources = self.cluster * self.shares[-1].split
+        """How many partial sums each of the last layer's has."""
+        self.board_bytes = self._board_bytes()
+        self.shared_bytes = sum(patches) + self.board_bytes + self._gate_bytes() + 1024
+        self.registers = self.cost.weights + max(*sums, 4 * self.turns) + 8 * len(self.shares)
 
     def _gate(self, gate: GateSizes) -> list[Cost]:
         own, self.gate_slices = self.images[0].chunks, self.slices if 0 in self.chain.sliced else 1
@@ -222,47 +223,26 @@ class Tiling:
         )
         return [summing, squeezing[1], exciting[1]]
 
-    def _share(self, number: int) -> tuple[Share, Cost]:
-        window, is_depthwise, ending, arithmetic, _ = self.chain.stages[number]
-        image, result = self.images[number : number + 2]
-        if is_depthwise:
-            sizes = result.down.pixels, result.across.pixels, result.chunks
-            share = depthwise_share if arithmetic is Arithmetic.FP16 else float_depthwise_share
-            return share(*sizes, window, self.warps, ending)
-        splits = self.slices if result is self.images[-1] else 0
-        sizes = result.pixels, result.chunks, image.chunks
-        return dense_share(*sizes, window.taps, window.stride[1], self.warps, ending, splits, arithmetic)
-
-    @property
-    def _copied(self) -> tuple[int, int, int]:
-        """The rows, columns and vectors of the first image."""
-        down, across, chunks = self.images[0]
-        return down.pixels, across.pixels, chunks * CHUNK // self.chain.lanes
-
-    @functools.cached_property
-    def copiers(self) -> tuple[int, int, int]:
-        """Those that the threads take in one turn."""
-        left, box = WARP * self.warps, []
-        for size in reversed(self._copied):
-            box.append(ceil_div(size, ceil_div(size, left)))
-            left //= box[-1]
-        return box[2], box[1], box[0]
-
     def _loading(self) -> Cost:
-        first = self.images[0]
-        self.turns = turns = math.prod(map(ceil_div, self._copied, self.copiers))
-        instructions = turns * (3 + self.chain.load_cost)
-        passes = first.pixels * first.chunks * self.chain.stages[0].patch_bytes / 16
+        down, across, chunks = first = self.images[0]
+        vectors = chunks * CHUNK // self.chain.lanes
+        self.copiers, self.turns = _copiers(down.pixels, across.pixels, vectors, self.warps)
+        instructions = self.turns * (3 + self.chain.load_cost)
+        passes = first.pixels * chunks * self.chain.stages[0].patch_bytes / 16
         return Cost(instructions, self.warps * instructions, passes)
 
-    @property
-    def groups(self) -> int:
-        return self.chain.shape[0] * math.prod(self.grid)
+    def _board_bytes(self) -> int:
+        if self.sources == 1:
+            return 0
+        result = self.images[-1]
+        return self.sources * (32 * result.pixels * result.chunks // self.cluster + 64)
 
-    @property
-    def sources(self) -> int:
-        """How many partial sums each of the last layer's has."""
-        return self.cluster * self.shares[-1].split
+    def _gate_bytes(self) -> int:
+        if not (gate := self.chain.gate):
+            return 0
+        own, sources = self.images[0].chunks, self.gate_slices * self.gate_shares[0].split
+        widening = 48 * (self.chain.element_bytes - 2) * (own + gate.hidden)
+        return 3072 + widening + 32 * (own + gate.hidden * (1 + sources))
 
     @property
     def sums(self) -> int:
@@ -275,33 +255,6 @@ class Tiling:
         return down > 1 and self.grid[0] * self.grid[1] * down > MANY_SUMS
 
     @property
-    def board_bytes(self) -> int:
-        result = self.images[-1]
-        return (
-            0
-            if self.sources == 1
-            else self.sources * (32 * result.pixels * result.chunks // self.cluster + 64)
-        )
-
-    @functools.cached_property
-    def shared_bytes(self) -> int:
-        patches = map(Stage.shared_bytes, self.chain.stages, self.images)
-        gate = self.chain.gate
-        gating = (
-            3072
-            + 48 * (self.chain.element_bytes - 2) * (self.images[0].chunks + gate.hidden)
-            + 32 * (self.images[0].chunks + gate.hidden * (1 + self.gate_slices * self.gate_shares[0].split))
-            if gate
-            else 0
-        )
-        return sum(round_up(nbytes, 1024) for nbytes in patches) + self.board_bytes + gating + 1024
-
-    @functools.cached_property
-    def registers(self) -> float:
-        sums = max(map(Stage.sum_registers, self.chain.stages, self.shares))
-        return self.cost.weights + max(sums, 4 * self.turns) + 8 * len(self.shares)
-
-    @property
     def input_bytes(self) -> int:
         first, (down, across) = self.images[0], (x[0].size for x in self.chain.reaches)
         return (
@@ -311,3 +264,27 @@ class Tiling:
             * min(first.across.pixels, across)
             * first.chunks
         )
+
+
+@functools.lru_cache(1 << 14)
+def _layer(stage: Stage, image: Part, result: Part, splits: int, warps: int) -> tuple[Share, Cost, int, int]:
+    """Its share and cost, its sums' registers and its patch's bytes. Chains that end alike have the same."""
+    window, is_depthwise, ending, arithmetic, _ = stage
+    if is_depthwise:
+        sharing = depthwise_share if arithmetic is Arithmetic.FP16 else float_depthwise_share
+        share, cost = sharing(result.down.pixels, result.across.pixels, result.chunks, window, warps, ending)
+    else:
+        sizes = result.pixels, result.chunks, image.chunks
+        share, cost = dense_share(*sizes, window.taps, window.stride[1], warps, ending, splits, arithmetic)
+    registers = (8 if arithmetic.splits else 4) * share.rows_at_once * share.columns * share.places
+    return share, cost, registers, round_up(stage.shared_bytes(image), 1024)
+
+
+@functools.lru_cache(4096)
+def _copiers(rows: int, columns: int, vectors: int, warps: int) -> tuple[tuple[int, int, int], int]:
+    """Those of the first image that the threads take in one turn, and the turns."""
+    left, box = WARP * warps, []
+    for size in (vectors, columns, rows):
+        box.append(ceil_div(size, ceil_div(size, left)))
+        left //= box[-1]
+    return (box[2], box[1], box[0]), math.prod(map(ceil_div, (vectors, columns, rows), box))
