@@ -55,8 +55,9 @@ class Deal(NamedTuple):
 
     def cycles(self, turn: float, operands: Operands) -> float:
         """`turn` is what one warp takes. Warps that a stage leaves free prepare the next ones."""
-        crowding = 10 * self.warps + 250 * (self.warps > WARPS // 2)
-        running = self.turns * (250 + crowding + turn * maximum(1.0, self.warps / 8)) - 200
+        warps = self.warps
+        crowding = 10 * warps + 250 * (warps > WARPS // 2)
+        running = self.turns * (250 + crowding + turn * maximum(1.0, warps / 8)) - 200
         reading = operands.elements / self.ranks / READ
         fetching = operands.weight_bytes / self.ranks / FETCHED
         return maximum(running + reading, fetching) + EXCHANGE * (self.ranks > 1)

@@ -22,7 +22,7 @@ NOTHING = -1
 
 def by_rank(reads: Array, deal: Deal, ranks: int) -> Array:
     """From what each of a kernel's groups reads, what each of the cluster's does."""
-    runs: Array = np.logical_or.reduceat(reads, np.arange(0, deal.groups, deal.share))
+    runs = np.array([reads[first : first + deal.share].any(0) for first in range(0, deal.groups, deal.share)])
     return np.pad(runs, ((0, ranks - len(runs)), (0, 0))) if deal.ranks > 1 else runs.repeat(ranks, 0)
 
 
