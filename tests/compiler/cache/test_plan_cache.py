@@ -250,19 +250,21 @@ def test_every_family_survives_storage(family):
 
 
 def test_a_binary_is_compiled_once(monkeypatch):
-    source = CudaRenderer.source_of(plan_of(network().model).launches[0].kernel)
-    nvrtc.binary_of.cache_clear()
-    binary = nvrtc.binary_of(source, "sm_80")
-    assert nvrtc.binary_of(source, "sm_86") != binary
-    nvrtc.binary_of.cache_clear()
+    source = CudaRenderer.source_of(kernel := plan_of(network().model).launches[0].kernel)
+
+    def in_new_process(architecture):
+        nvrtc.binary_of.cache_clear()
+        return nvrtc.binaries_of({source: kernel}, architecture)[source]
+
+    binary = in_new_process("sm_80")
+    assert in_new_process("sm_86") != binary
     with monkeypatch.context() as patch:
         patch.delattr(nvrtc, "compile_source")
-        assert nvrtc.binary_of(source, "sm_80") == binary
+        assert in_new_process("sm_80") == binary
 
     for path in BINARIES.folder.iterdir():
         path.write_bytes(path.read_bytes()[:-1])
-    nvrtc.binary_of.cache_clear()
-    assert nvrtc.binary_of(source, "sm_80") == binary
+    assert in_new_process("sm_80") == binary
 
 
 def test_an_operator_from_outside_follows_its_globals(device, monkeypatch, request):

@@ -91,8 +91,11 @@ class CudaDevice(KernelDevice):
     def new_queue(self) -> Stream:
         return Stream(self.context)
 
-    def precompiler(self, kernel: Kernel) -> Callable[[], object]:
-        return functools.partial(nvrtc.binary_of, CudaRenderer.source_of(kernel), self.architecture)
+    def precompiler(self, kernel: Kernel) -> Callable[[], object] | None:
+        source = CudaRenderer.source_of(kernel)
+        if nvrtc.stored(source, self.architecture) is not None:
+            return None
+        return functools.partial(nvrtc.binary_of, source, self.architecture)
 
     def compiling_many(self) -> AbstractContextManager[None]:
         return nvrtc.in_more_processes(self.architecture)

@@ -87,21 +87,23 @@ def _key(source: str, architecture: str) -> str:
     return key_of("nvrtc", version(), architecture, OPTIONS, source)
 
 
+def stored(source: str, architecture: str) -> memoryview | None:
+    """Ask before handing a source to a thread, which at each call of the system waits for the interpreter."""
+    return BINARIES.get(_key(source, architecture))
+
+
 @functools.lru_cache(maxsize=1024)  # so that the tuner compiles nothing twice, even with no disk to write to
 def binary_of(source: str, architecture: str) -> bytes:
-    key = _key(source, architecture)
-    if (stored := BINARIES.get(key)) is not None:
-        return bytes(stored)
+    """Of a source that isn't stored yet."""
     binary = compile_source(source, architecture)
-    BINARIES.put(key, binary)
+    BINARIES.put(_key(source, architecture), binary)
     return binary
 
 
 def binaries_of(kernels: Mapping[str, Kernel], architecture: str) -> dict[str, bytes]:
     """By source. NVRTC releases the interpreter, so threads compile side by side."""
     version()  # the bindings' lazy start isn't safe among threads
-    stored = {source: BINARIES.get(_key(source, architecture)) for source in kernels}
-    binaries = {source: bytes(binary) for source, binary in stored.items() if binary is not None}
+    binaries = {x: bytes(binary) for x in kernels if (binary := stored(x, architecture)) is not None}
     with compiling_threads() as threads:
         jobs = {x: threads.submit(binary_of, x, architecture) for x in kernels if x not in binaries}
         for source, job in jobs.items():
