@@ -200,6 +200,28 @@ def filter_and_project(g, shape, outputs, **window):
     return (projected + x).op("RELU") if projected.shape == x.shape else projected
 
 
+@cases.each({kind.lower(): args(kind=kind) for kind in ("SUM", "MAX", "MIN")})
+def many_segments(g, kind):
+    """Sums wrap around, some rows get no update, and negative segments are dropped."""
+    name, dropped = f"UNSORTED_SEGMENT_{kind}", g.given(np.int32([-(2**31), -1, 299, 0] * 20))
+    return (
+        g.input((331, 19), -2e9, 2e9, np.int32).op(name, g.input((331,), -9, 270, np.int32), 283),
+        g.input((2047,), -2e9, 2e9, np.int32).op(name, g.input((2047,), 0, 3, np.int32), 3),
+        g.input((80, 3), -99, 99, np.int32).op(name, dropped, 300),
+    )
+
+
+@cases.add
+def many_overlapping_updates(g):
+    """The last one stays."""
+
+    def spread(count, rows, dtype):
+        places, values = g.input((count,), 0, rows, np.int32), g.input((count,), -99, 99, dtype)
+        return g.op("SPARSE_TO_DENSE", places, [rows], values, dtype(7), outputs=[g.result(dtype)])
+
+    return spread(700, 301, np.float32), spread(90, 33, np.int8)
+
+
 def variants(name):
     return [case.name for case in cases if case.name.startswith(f"{name}-")]
 
@@ -340,6 +362,7 @@ FAMILIES = [
     Family("packed mma", packed_layers.MANY_ROWS, tensor_cores=True, needs="fragments"),
     Family("packed warpgroup mma", packed_layers.MANY_ROWS, tensor_cores=True, needs="warpgroup_mma"),
     Family("state writes", ["caches_in_variables"], thinning=9),
+    Family("atomic scatter", [*variants("many_segments"), "many_overlapping_updates"], thinning=2),
     Family("pointwise", ["depthwise-3x3_strided", "depthwise-multiplier", "upsample_and_add"]),
     Family("aligned concat", ["concat-channels_aligned"]),
     Family("general concat", ["concat-channels_odd"]),

@@ -15,6 +15,7 @@ from litefuse.ir.ops.movement import Concat
 from litefuse.ir.ops.ordering import SortBlocks
 from litefuse.ir.ops.recurrent import Lstm
 from litefuse.ir.ops.rows import Reduce, RowNorm
+from litefuse.ir.ops.scatter import Scatter
 from litefuse.ir.ops.state import WriteStates
 from litefuse.kernels.attention.flash import FlashAttention
 from litefuse.kernels.attention.problem import AttentionParts
@@ -60,6 +61,7 @@ from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
 from litefuse.kernels.resident.float_attention import FloatAttention
 from litefuse.kernels.resident.float_dense import ResidentFloatMma, ResidentFloatNorm
 from litefuse.kernels.row_norm import TeamRowNorm
+from litefuse.kernels.scatter import AtomicScatter
 from litefuse.kernels.sorting import BitonicSort
 from litefuse.kernels.spill import spill_microseconds
 from litefuse.kernels.state_writes import StateWrites
@@ -120,6 +122,7 @@ FAMILIES: dict[type, list[type[Candidate]]] = {
     ResizeFrame: [TableResize],
     CropFrame: [RotatedCrop],
     Concat: [AlignedConcat, GeneralConcat],
+    Scatter: [Pointwise, AtomicScatter],
     Formula: [Pointwise],
     WriteStates: [StateWrites],
     AttentionParts: [

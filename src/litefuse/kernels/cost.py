@@ -182,6 +182,7 @@ WEIGHTS |= MEMORY
 ON_VULKAN |= MEMORY
 FITTED = {"cuda": WEIGHTS, "vulkan": ON_VULKAN}
 TWINS = {
+    "atomic scatter": "team reduce",
     "direct integer mma": "direct mma",
     "staged integer mma": "staged mma",
     "direct dot": "direct fma",

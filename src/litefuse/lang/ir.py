@@ -6,7 +6,7 @@ import enum
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from litefuse.lang.tensor_maps import TensorMap
 from litefuse.lang.types import Type
 
 WARP = 32
+AtomicOp: TypeAlias = Literal["add", "min", "max"]
 
 _ELEMENTS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64"
 REGISTER_TYPES = {name: Type(widened(name).name) for name in _ELEMENTS.split()}
@@ -113,6 +114,22 @@ class Store(Statement):
 
     def operands(self) -> Iterator[Expr]:
         return iter((self.index, self.where, *self.values))
+
+
+@dataclass(eq=False)
+class Atomic(Statement):
+    """Update a uint32 of shared memory, as other threads may at the same time with the same `op`.
+
+    It doesn't give the old value, so nothing can depend on the threads' order.
+    """
+
+    op: AtomicOp
+    buffer: Buffer
+    index: Expr
+    value: Expr
+
+    def operands(self) -> Iterator[Expr]:
+        return iter((self.index, self.value))
 
 
 @dataclass(eq=False)

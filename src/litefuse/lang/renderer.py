@@ -124,6 +124,10 @@ class Renderer(ABC):
         """Print one vector's store, whose condition has been dealt with."""
 
     @abstractmethod
+    def atomic(self, atomic: ir.Atomic) -> str:
+        """The call, with relaxed order."""
+
+    @abstractmethod
     def bitcast(self, type: Type, text: str) -> str:
         """A float from an unsigned integer's bits, or the reverse. `type` is the result's."""
 
@@ -215,6 +219,8 @@ class Renderer(ABC):
                 self.block(statement.body)
         elif type(statement) is ir.Barrier:
             self.line(self.BARRIER)
+        elif type(statement) is ir.Atomic:
+            self.line(f"{self.atomic(statement)};")
         else:
             self.instruction(statement)
 

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -63,6 +64,16 @@ class Shared:
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
         self._builder.store(self.buffer, index, value)
+
+    def atomic(self, op: ir.AtomicOp, index: Operand, value: Operand) -> None:
+        """A barrier must part it from another op on the element, and from its loads and stores."""
+        k = self._builder
+        if op not in get_args(ir.AtomicOp):
+            raise ValueError(f"an atomic operation is one of {get_args(ir.AtomicOp)}, not {op!r}")
+        if self.buffer.dtype != np.uint32:
+            raise TypeError(f"atomic operations need an array of uint32, not of {self.buffer.dtype}")
+        k.emit(ir.Atomic(op, self.buffer, k.typed(index, Type.INDEX), k.typed(value, Type.U32)))
+        k.forget_shared()
 
 
 class Tracer:

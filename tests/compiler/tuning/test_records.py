@@ -89,6 +89,7 @@ def test_a_record_is_written_as_format_2_did(device, cache):
 
 STORED_NAMES = {
     "aligned_concat": "lanes pixels threads",
+    "atomic_scatter": "rows columns",
     "bitonic_sort": "threads",
     "bulk_float_mma": "rows columns warpgroups teams stages resident split sharing per_unit box_bytes input "
     "line_bytes",

@@ -285,6 +285,10 @@ class CudaRenderer(Renderer):
         value = f"make_{vector}({', '.join(values)})" if len(values) > 1 else values[0]
         self.line(f"*({vector}*){address} = {value};")
 
+    def atomic(self, atomic: ir.Atomic) -> str:
+        address = self._address(atomic.buffer, atomic.index)
+        return f"atomic{atomic.op.title()}({address}, {self.text(atomic.value)})"
+
     @functools.cached_property
     def _uses_as_a(self) -> Counter[Expr]:
         return Counter(x for each in ir.walk(self.kernel.body) if type(each) is ir.Mma for x in each.a)

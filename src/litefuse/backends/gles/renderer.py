@@ -39,10 +39,12 @@ def _accesses(kernel: ir.Kernel) -> Iterator[_Access]:
             buffer, count = statement.lanes[0].value.buffer, len(statement.lanes)
         elif isinstance(statement, ir.Store):
             buffer, count = statement.buffer, len(statement.values)
+        elif isinstance(statement, ir.Atomic):
+            buffer, count = statement.buffer, 1
         else:
             continue
         words = ceil_div(count * _element_bytes(buffer), 4)
-        yield _Access(buffer, min(4, words), isinstance(statement, ir.Store))
+        yield _Access(buffer, min(4, words), not isinstance(statement, ir.Load))
 
 
 def _cancelled(value: Expr) -> Expr | None:
@@ -231,6 +233,10 @@ class GlesRenderer(Renderer):
             value = ", ".join(words[step * width : (step + 1) * width])
             value = f"{WORDS[width]}({value})" if width > 1 else value
             self.line(f"{self._element(buffer, index, width, step)} = {value};")
+
+    def atomic(self, atomic: ir.Atomic) -> str:
+        word = self._element(atomic.buffer, atomic.index, 1)
+        return f"atomic{atomic.op.title()}({word}, {self.text(atomic.value)})"
 
     def _encode(self, dtype: DType, value: Expr) -> list[str]:
         """A value's bits, with zeros above them. A complex number has two words."""

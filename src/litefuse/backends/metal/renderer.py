@@ -179,3 +179,8 @@ class MetalRenderer(Renderer):
             vector, target = self._vector(buffer, store.index + start, width)
             value = ", ".join(texts[start : start + width])
             self.line(f"{target} = {value if width == 1 else f'{vector}({value})'};")
+
+    def atomic(self, atomic: ir.Atomic) -> str:
+        address = f"(threadgroup atomic_uint*)({atomic.buffer.name} + ({self.index(atomic.index)}))"
+        value = self.text(atomic.value)
+        return f"atomic_fetch_{atomic.op}_explicit({address}, {value}, memory_order_relaxed)"

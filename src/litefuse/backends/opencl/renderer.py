@@ -149,3 +149,7 @@ class OpenCLRenderer(Renderer):
             self.line(f"vstore{'a' if width else ''}_half{width}({value}, 0, {address});")
         else:
             self.line(f"{self._vector(buffer, store.index, width, element)} = {value};")
+
+    def atomic(self, atomic: ir.Atomic) -> str:
+        address = f"{atomic.buffer.name} + ({self.index(atomic.index)})"
+        return f"atomic_{atomic.op}({address}, {self.text(atomic.value)})"

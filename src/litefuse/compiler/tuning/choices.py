@@ -51,6 +51,7 @@ from litefuse.kernels.resident.dense import ResidentMma, ResidentNorm
 from litefuse.kernels.resident.float_attention import FloatAttention
 from litefuse.kernels.resident.float_dense import ResidentFloatMma, ResidentFloatNorm
 from litefuse.kernels.row_norm import TeamRowNorm
+from litefuse.kernels.scatter import AtomicScatter
 from litefuse.kernels.sorting import BitonicSort
 from litefuse.kernels.state_writes import StateWrites
 from litefuse.kernels.suppression import GreedySuppression
@@ -62,6 +63,7 @@ Choice: TypeAlias = Mapping[str, Any]
 
 FAMILY_NAMES: dict[type[Candidate], str] = {
     AlignedConcat: "aligned_concat",
+    AtomicScatter: "atomic_scatter",
     BitonicSort: "bitonic_sort",
     BulkFloatMma: "bulk_float_mma",
     BulkMma: "bulk_mma",

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from litefuse._support.numeric import Array
-from litefuse.lang.ir import WARP, Buffer
-from litefuse.lang.simulator.memory import SEVERAL, Fault, KernelArgument
+from litefuse.lang.ir import WARP, AtomicOp, Buffer
+from litefuse.lang.simulator.memory import ATOMICS, SEVERAL, Fault, KernelArgument
 
 UNDER_WAY = np.iinfo(np.int32).max
 """The time of a read that hasn't been awaited."""
@@ -52,6 +52,8 @@ class OrderedArray:
         self._written = np.zeros(buffer.size, bool)
         self._writer, self._time, self._lane = np.zeros((3, buffer.size), np.int32)
         self._reads: dict[int, Array] = {}
+        self._atomics: dict[tuple[int, AtomicOp], Array] = {}
+        """The times of each warp's last."""
 
     def read(self, at: Array, warps: Array, lanes: Array | int = SEVERAL) -> Array:
         """`warps` has a reader for each row of `at`."""
@@ -65,7 +67,9 @@ class OrderedArray:
         writer, time = self._writer[at], self._time[at]
         if (time > self._clocks.known[warps].min(0)[writer]).any():
             raise Fault(f"race: {self._buffer.name} is read with no wait for the write before")
-        if (time > self._clocks.fenced[writer]).any():
+        self._require_after_atomics(at.ravel(), np.array(warps)[:, None])
+        updates = (times[at] > self._clocks.fenced[warp] for (warp, _), times in self._atomics.items())
+        if (time > self._clocks.fenced[writer]).any() or any(map(np.any, updates)):
             raise Fault(f"race: {self._buffer.name} is read asynchronously after a write with no fence")
         for warp in warps:
             self.stamp(at, warp, UNDER_WAY)
@@ -94,8 +98,7 @@ class OrderedArray:
         """`until` is a barrier's clock and its time, if only those who have waited for that may read."""
         known, own = self._clocks.known, warps[:, None]
         self._require_after_write(at, own, lanes, "written")
-        if any((times[at] > known[own, reader]).any() for reader, times in self._reads.items()):
-            raise Fault(f"race: {self._buffer.name} is written while another warp or a copy may read it")
+        self._require_after_reads(at, own)
         if len(np.unique(at[:, 0])) != len(at):
             raise Fault(f"race: two threads write an element of {self._buffer.name}")
         self._writer[at], self._time[at] = until or (own, known[own, own])
@@ -103,7 +106,29 @@ class OrderedArray:
         if values is not None:
             self.data[at] = values
 
-    def _require_after_write(self, at: Array, warps: Array, lanes: Array | int, what: str) -> None:
+    def atomic(self, op: AtomicOp, at: Array, warps: Array, values: Array, lanes: Array) -> None:
+        self._values(at)
+        self._require_after_write(at, warps[:, None], lanes, "written", op)
+        self._require_after_reads(at, warps[:, None])
+        for warp in np.unique(warps).tolist():
+            times = self._atomics.setdefault((warp, op), np.zeros(self._buffer.size, np.int32))
+            times[at[warps == warp]] = self._clocks.known[warp, warp]
+        ATOMICS[op].at(self.data, at, values)
+
+    def _require_after_reads(self, at: Array, warps: Array) -> None:
+        if any((times[at] > self._clocks.known[warps, x]).any() for x, times in self._reads.items()):
+            raise Fault(f"race: {self._buffer.name} is written while another warp or a copy may read it")
+
+    def _require_after_atomics(self, at: Array, warps: Array, own: AtomicOp | None = None) -> None:
+        for (warp, op), times in self._atomics.items():
+            heard = self._clocks.known[warps, warp] - (warps == warp)  # its lanes need a barrier too
+            if op != own and (times[at] > heard).any():
+                raise Fault(f"race: {self._buffer.name} is used after an atomic {op}, with no barrier")
+
+    def _require_after_write(
+        self, at: Array, warps: Array, lanes: Array | int, what: str, atomic: AtomicOp | None = None
+    ) -> None:
+        self._require_after_atomics(at, warps, atomic)
         writer, time = self._writer[at], self._time[at]
         heard = self._clocks.known[warps, writer]
         is_neighbours = (writer == warps) & (time == heard) & (self._lane[at] != lanes)
@@ -125,6 +150,9 @@ class ThreadsView:
 
     def write(self, at: Array, threads: Array, values: Array | None) -> None:
         self._array.write(at, self._first_warp + threads[:, 0] // WARP, values, threads % WARP)
+
+    def atomic(self, op: AtomicOp, at: Array, threads: Array, values: Array) -> None:
+        self._array.atomic(op, at, self._first_warp + threads[:, 0] // WARP, values, threads % WARP)
 
 
 class Updates:

@@ -82,6 +82,9 @@ class Machine:
                 self._load(lanes)
             case ir.Store():
                 self._store(statement)
+            case ir.Atomic(op, buffer, index, value):
+                at, threads = self._locate(buffer, index, 1, self._active)
+                self._shared[buffer].atomic(op, at, threads, self._each(value)[self._active, None])
             case ir.Signal(buffer, index):
                 self._store(ir.Store(buffer, index, [index.pool.wrap(1)], index.pool.true))
             case ir.Assign(name, value, "declare"):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from litefuse._support.numeric import Array
-from litefuse.lang.ir import Buffer
+from litefuse.lang.ir import AtomicOp, Buffer
 
 NOBODY, SEVERAL = -1, -2
+ATOMICS: dict[AtomicOp, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 
 
 class Fault(Exception):
@@ -57,9 +58,12 @@ class _Record:
         self.reader[at[crowded]] = SEVERAL
 
     def write(self, at: Array, who: Array) -> None:
+        self.require_untouched(at, who)
+        self.writer[at] = who
+
+    def require_untouched(self, at: Array, who: Array) -> None:
         self._exclude(self.writer, at, who, "written", "written")
         self._exclude(self.reader, at, who, "written", "read")
-        self.writer[at] = who
 
     def _exclude(self, record: Array, at: Array, who: Array, now: str, before: str) -> None:
         others = record[at]
@@ -79,11 +83,12 @@ class SharedArray:
         self._written = np.zeros(groups * buffer.size, bool)
         self._threads = _Record(buffer, groups)
         self._subgroups = _Record(buffer, groups if lanes else 0)
+        self._updated: dict[AtomicOp, Array] = {}
 
     def read(self, at: Array, threads: Array, subgroups: Array | None = None) -> Array:
         """Where the threads are SEVERAL, `subgroups` may say whose they are."""
-        if not self._written[at].all():
-            raise Fault(f"read of unwritten memory in {self._buffer.name}")
+        self._require_written(at)
+        self._exclude_atomics(at)
         self._threads.read(at, threads)
         if self._lanes:
             self._subgroups.read(at, threads // self._lanes if subgroups is None else subgroups)
@@ -92,6 +97,7 @@ class SharedArray:
 
     def write(self, at: Array, threads: Array, values: Array | None, subgroups: Array | None = None) -> None:
         """Write values; None starts a copy, which leaves the elements undefined until it lands."""
+        self._exclude_atomics(at)
         self._threads.write(at, threads)
         if self._lanes:
             self._subgroups.write(at, threads // self._lanes if subgroups is None else subgroups)
@@ -101,7 +107,27 @@ class SharedArray:
         if values is not None:
             self._data[at] = values
 
+    def atomic(self, op: AtomicOp, at: Array, threads: Array, values: Array) -> None:
+        self._require_written(at)
+        self._exclude_atomics(at, op)
+        self._threads.require_untouched(at, threads)
+        if self._lanes:
+            self._subgroups.require_untouched(at, threads // self._lanes)
+        self._updated.setdefault(op, np.zeros_like(self._written))[at] = True
+        ATOMICS[op].at(self._data, at, values)
+
+    def _require_written(self, at: Array) -> None:
+        if not self._written[at].all():
+            raise Fault(f"read of unwritten memory in {self._buffer.name}")
+
+    def _exclude_atomics(self, at: Array, own: AtomicOp | None = None) -> None:
+        for op, updated in self._updated.items():
+            if op != own and updated[at].any():
+                raise Fault(f"race: {self._buffer.name} is used after an atomic {op}, with no barrier")
+
     def barrier(self, groups: Array) -> None:
+        for updated in self._updated.values():
+            updated.reshape(-1, self._buffer.size)[groups] = False
         for record in (self._threads, self._subgroups) if self._lanes else (self._threads,):
             for touched in (record.writer, record.reader):
                 touched.reshape(-1, self._buffer.size)[groups] = NOBODY

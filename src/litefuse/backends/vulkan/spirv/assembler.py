@@ -25,7 +25,8 @@ OPCODES = _numbered(
     IEqual=170 ULessThan=176 SLessThan=177 ULessThanEqual=178 SLessThanEqual=179 FOrdEqual=180
     FOrdLessThan=184 FOrdLessThanEqual=188 ShiftRightLogical=194 ShiftRightArithmetic=195 ShiftLeftLogical=196
     BitwiseOr=197 BitwiseXor=198 BitwiseAnd=199 Not=200 BitFieldSExtract=202 BitFieldUExtract=203
-    ControlBarrier=224 MemoryBarrier=225 AtomicAnd=240 AtomicOr=241 Phi=245 LoopMerge=246 SelectionMerge=247
+    ControlBarrier=224 MemoryBarrier=225 AtomicIAdd=234 AtomicUMin=237 AtomicUMax=239 AtomicAnd=240
+    AtomicOr=241 Phi=245 LoopMerge=246 SelectionMerge=247
     Label=248 Branch=249 BranchConditional=250 Return=253 ReturnValue=254 GroupNonUniformShuffleXor=346
     TypeCooperativeMatrixKHR=4456 CooperativeMatrixLoadKHR=4457 CooperativeMatrixStoreKHR=4458
     CooperativeMatrixMulAddKHR=4459 CooperativeMatrixLengthKHR=4460 SDot=4450

@@ -13,6 +13,7 @@ from litefuse.lang.ir import Space
 WORD, VECTOR = 4, 16
 """In bytes."""
 DEVICE_SCOPE, QUEUE_FAMILY_SCOPE = 1, 5
+_ATOMICS = {"add": "AtomicIAdd", "min": "AtomicUMin", "max": "AtomicUMax"}
 _GLOBAL = "PhysicalStorageBuffer"
 
 
@@ -24,6 +25,8 @@ def _shared_stores(kernel: ir.Kernel) -> Iterator[tuple[ir.Buffer, int]]:
     for statement in ir.walk(kernel.body):
         if isinstance(statement, ir.Store) and statement.buffer.space is Space.SHARED:
             yield statement.buffer, bytes_of(statement.buffer, statement.values)
+        elif isinstance(statement, ir.Atomic):
+            yield statement.buffer, WORD
 
 
 class Memory:
@@ -104,6 +107,10 @@ class Memory:
         word, relaxed = self._pointer(buffer, index, WORD), module.uint(0)
         module.op("AtomicAnd", UINT, word, scope, relaxed, (bits | ~mask).name)
         module.op("AtomicOr", UINT, word, scope, relaxed, bits.name)
+
+    def atomic(self, atomic: ir.Atomic, value: str) -> None:
+        module, word = self._module, self._pointer(atomic.buffer, atomic.index, WORD)
+        module.op(_ATOMICS[atomic.op], UINT, word, module.uint(WORKGROUP_SCOPE), module.uint(0), value)
 
     def flags(self, buffer: ir.Buffer, width: int = VECTOR) -> str:
         """An access's memory operands. Under Vulkan's memory model, barriers order only what says so."""

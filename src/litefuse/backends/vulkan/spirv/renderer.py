@@ -99,6 +99,8 @@ class SpirvRenderer:
                 self._load(lanes)
             case ir.Store():
                 self._store(statement)
+            case ir.Atomic():
+                self.memory.atomic(statement, self.name_of(statement.value))
             case ir.Loop(counter, count, unroll):
                 is_whole = count.is_constant and unroll >= count.value
                 control = "Unroll" if is_whole else "DontUnroll" if unroll == 1 else f"PartialCount {unroll}"

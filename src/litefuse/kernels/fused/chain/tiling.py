@@ -190,11 +190,12 @@ class Tiling:
         chunks[sliced.start : sliced.stop] = [chain.slice_of(slices)] * len(sliced)
         chunks[-1] = ceil_div(chunks[-1], parts)
         runs = map(runs_of, chain.reaches, chain.shape[1:3], (height, width))
-        self.images = list(map(Part, *runs, chunks))
+        self.images: list[Part] = list(map(Part, *runs, chunks))
         """Each layer's, and then the result."""
         splits = [0] * (len(chain.stages) - 1) + [slices]
         layers = map(_layer, chain.stages, self.images, self.images[1:], splits, repeat(warps))
-        self.shares, costs, sums, patches = zip(*layers, strict=True)
+        shares, costs, sums, patches = zip(*layers, strict=True)
+        self.shares: Sequence[Share] = shares
         gating = self._gate(chain.gate) if chain.gate else ()
         self.cost = Cost(*map(sum, zip(self._loading(), *costs, *gating, strict=True)))
         self.sources = self.cluster * self.shares[-1].split
