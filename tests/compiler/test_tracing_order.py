@@ -5,11 +5,12 @@ import math
 import pytest
 
 from litefuse.backends.cuda.capabilities import cuda_capabilities
-from litefuse.compiler import registry
 from litefuse.compiler.build import build_plan, fuse
 from litefuse.compiler.passes import rewrite
 from litefuse.compiler.registry import Choices, Unfused, candidates
+from litefuse.kernels import cost
 from litefuse.kernels.fused.parts import plain_parts
+from litefuse.kernels.gemm.unfused import UnfusedPrologue, split_prologue
 from tests.support.case import Case
 from tests.support.compiling import graph_of
 from tests.support.layers import conv, depthwise, softmax
@@ -57,5 +58,15 @@ def test_that_changes_no_choice(monkeypatch, shape, hidden, fp16):
         return [candidates(x.task).accepted[0] for x in fuse(blocks(shape, hidden), HOPPER, fp16)[0]]
 
     quick = choices()
-    monkeypatch.setattr(registry, "LEAST_KERNEL", -math.inf)
+    monkeypatch.setattr(cost, "LEAST_KERNEL", -math.inf)
     assert choices() == quick
+
+
+def test_two_launches_are_ranked_only_for_tuning_where_one_is_surely_quicker():
+    graph = graph_of(Case("separable", lambda g: conv(depthwise(g.input((1, 12, 12, 32))), 32)).model)
+    rewrite(graph)
+    ((fused_op,), _) = fuse(graph, HOPPER, False)
+    choices, (_, matmul) = candidates(fused_op.task), split_prologue(fused_op.task)
+    assert not matmul.notes
+    apart = [x.estimate(fused_op.task) for x in choices.accepted if isinstance(x, UnfusedPrologue)]
+    assert choices.microseconds < UnfusedPrologue.least_estimate(fused_op.task) <= min(apart)

@@ -24,7 +24,7 @@ from litefuse.kernels.attention.split import SplitAttention
 from litefuse.kernels.attention.split_mma import SplitMmaAttention
 from litefuse.kernels.attention.warpgroup import WarpgroupAttention
 from litefuse.kernels.candidate import Candidate, FusionPattern, Refusal, Task, by_preference, insist
-from litefuse.kernels.cost import LEAST_KERNEL
+from litefuse.kernels.cost import least_microseconds
 from litefuse.kernels.frames import RotatedCrop, TableResize
 from litefuse.kernels.fused.chain.kernel import ConvolutionChain, FusedChain, GatedChain
 from litefuse.kernels.fused.chain.summed import ChainAndGate, SummedChain
@@ -176,11 +176,11 @@ Ranker: TypeAlias = Callable[[Task], Choices]
 def candidates(task: Task, of_part: Ranker | None = None) -> Choices:
     """Raises UnsupportedError, with every family's reason, if none accepts. `of_part` may share answers."""
     if Choices not in task.notes:
-        favourites, refusals = _favourites(task)
+        families, favourites, refusals = _favourites(task)
         if not favourites:
             raise UnsupportedError(f"no kernel accepts it ({'; '.join(refusals) or 'it has none'})")
-        first = _far_ahead(task, of_part or candidates) or by_preference(favourites.values(), task)[0]
-        task.notes[Choices] = Choices(Ranking(first, list(favourites), task), refusals, first.estimate(task))
+        first = _far_ahead(task, of_part or candidates) or by_preference(favourites, task)[0]
+        task.notes[Choices] = Choices(Ranking(first, families, task), refusals, first.estimate(task))
     choices: Choices = task.notes[Choices]
     return choices
 
@@ -195,28 +195,37 @@ def fused_favourite(task: Task) -> Candidate | None:
     """Of a fusion pattern: the first in order of preference, were it not for its parts."""
     if not isinstance(task.op, FusionPattern):
         return None
-    fused = [x for x in _favourites(task).by_family.values() if x != Unfused() and x.is_default(task)]
+    fused = [x for x in _favourites(task).candidates if x != Unfused() and x.is_default(task)]
     return by_preference(fused, task)[0] if fused else None
 
 
 class _Favourites(NamedTuple):
-    by_family: dict[type[Candidate], Candidate]
+    families: list[type[Candidate]]
+    candidates: list[Candidate]
+    """The first of each family that could win."""
     refusals: list[str]
 
 
 def _favourites(task: Task) -> _Favourites:
     if _Favourites not in task.notes:
-        found = _Favourites({}, [])
+        found = _Favourites([], [], [])
         for family in families_of(task):
             try:
-                likeliest = family.likeliest(task, 1)
-                insist(bool(likeliest), "none of its settings fits the device")
-                found.by_family[family] = likeliest[0]
+                if not _is_beaten(family, found.candidates, task):
+                    likeliest = family.likeliest(task, 1)
+                    insist(bool(likeliest), "none of its settings fits the device")
+                    found.candidates.append(likeliest[0])
+                found.families.append(family)
             except Refusal as refusal:
                 found.refusals.append(f"{family.name}: {refusal}")
         task.notes[_Favourites] = found
     favourites: _Favourites = task.notes[_Favourites]
     return favourites
+
+
+def _is_beaten(family: type[Candidate], others: list[Candidate], task: Task) -> bool:
+    least = family.least_estimate(task)
+    return least > 0 and any(x.is_default(task) and x.estimate(task) < least for x in others)
 
 
 def _far_ahead(task: Task, rank: Ranker) -> Candidate | None:
@@ -226,7 +235,7 @@ def _far_ahead(task: Task, rank: Ranker) -> Candidate | None:
     if fused := fused_favourite(task):
         microseconds = fused.estimate(task)
         for part in plain_parts(task):
-            if microseconds < sum(map(_least_microseconds, task.op.parts)):
+            if microseconds < sum(map(_least_time, task.op.parts)):
                 return fused
             rank(part)
     for part in task.op.parts:
@@ -234,10 +243,10 @@ def _far_ahead(task: Task, rank: Ranker) -> Candidate | None:
     return None
 
 
-def _least_microseconds(task: Task) -> float:
+def _least_time(task: Task) -> float:
     if Choices in task.notes:
         return candidates(task).microseconds
     if not isinstance(task.op, FusionPattern):
-        return task.capabilities.launch_microseconds + LEAST_KERNEL
-    apart, fused = sum(map(_least_microseconds, task.op.parts)), fused_favourite(task)
+        return least_microseconds(task.capabilities)
+    apart, fused = sum(map(_least_time, task.op.parts)), fused_favourite(task)
     return min(apart, fused.estimate(task)) if fused else apart

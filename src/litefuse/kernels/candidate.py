@@ -82,6 +82,11 @@ class Candidate(ABC):
         """The first so many of those, in order of preference. Raises Refusal."""
         return by_preference(cls.propose(task), task)[:count]
 
+    @classmethod
+    def least_estimate(cls, task: Task) -> float:
+        """Microseconds that no setting beats, if that is quick to tell. Raises Refusal."""
+        return 0.0
+
     def estimate(self, task: Task) -> float:
         """A guess at its microseconds, to order candidates by. Equal ones keep the registry's order."""
         return 0.0

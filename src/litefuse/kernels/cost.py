@@ -196,6 +196,11 @@ def microseconds(family: str, work: Work, capabilities: Capabilities) -> float:
     return weighted(family, terms(work, capabilities), capabilities) + traffic
 
 
+def least_microseconds(capabilities: Capabilities) -> float:
+    """Of any launch."""
+    return capabilities.launch_microseconds + LEAST_KERNEL
+
+
 def weighted(family: str, quantities: Sequence[float], capabilities: Capabilities) -> float:
     """For a family with terms of its own."""
     return capabilities.launch_microseconds + running(family, quantities, capabilities)

@@ -21,7 +21,7 @@ from litefuse.compiler.merging.steps import Step, described
 from litefuse.compiler.registry import Unfused
 from litefuse.ir.sizes import hint, is_fixed
 from litefuse.kernels.candidate import Candidate, Task
-from litefuse.kernels.cost import LEAST_KERNEL
+from litefuse.kernels.cost import least_microseconds
 from litefuse.kernels.fused.parts import plain_parts, written_by
 from litefuse.kernels.gemm.unfused import UnfusedPrologue
 from litefuse.kernels.views import Memory, StateMemory
@@ -109,7 +109,7 @@ class _Merger:
     def is_tiny(self, step: Step, staged: Container[Kernel]) -> bool:
         """Whether it takes less time as a stage than as a launch."""
         kernel, capabilities = step.launch.kernel, self._capabilities
-        launch = CYCLES * (LEAST_KERNEL + capabilities.launch_microseconds)
+        launch = CYCLES * least_microseconds(capabilities)
         if not (
             is_fixed(kernel.groups, *step.launch.uniforms, *(x.size for x in kernel.parameters))
             and 0 < kernel.groups * kernel.threads < 32 * launch

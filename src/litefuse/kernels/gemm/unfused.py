@@ -13,6 +13,7 @@ import numpy as np
 from litefuse.ir.ops.elementwise import Elementwise
 from litefuse.kernels.byte_memory import ByteMemory
 from litefuse.kernels.candidate import Candidate, Refusal, Task
+from litefuse.kernels.cost import least_microseconds
 from litefuse.kernels.epilogue import plain_epilogue
 from litefuse.kernels.gemm.families import MATMULS
 from litefuse.kernels.gemm.problem import as_gemm
@@ -45,6 +46,10 @@ class UnfusedPrologue(Candidate):
             return super().likeliest(task, count)
         first, second = split_prologue(task)
         return list(map(cls, likeliest([Pointwise], first, 1), likeliest(MATMULS, second, 1)))
+
+    @classmethod
+    def least_estimate(cls, task: Task) -> float:
+        return len(split_prologue(task)) * least_microseconds(task.capabilities)
 
     def is_default(self, task: Task) -> bool:
         return task.inputs[0].cost > CHEAP_LOADS and self.matmul.is_default(split_prologue(task)[1])

@@ -198,7 +198,7 @@ class Tiling:
         self.shares: Sequence[Share] = shares
         gating = self._gate(chain.gate) if chain.gate else ()
         self.cost = Cost(*map(sum, zip(self._loading(), *costs, *gating, strict=True)))
-        self.sources = self.cluster * self.shares[-1].split
+        self.sources: int = self.cluster * self.shares[-1].split
         """How many partial sums each of the last layer's has."""
         self.board_bytes = self._board_bytes()
         self.shared_bytes = sum(patches) + self.board_bytes + self._gate_bytes() + 1024
