@@ -28,6 +28,7 @@ from tests.support.layers import (
     softmax,
     transpose,
 )
+from tests.support.stablehlo import scatter
 
 cases = CaseList()
 
@@ -222,6 +223,13 @@ def many_overlapping_updates(g):
     return spread(700, 301, np.float32), spread(90, 33, np.int8)
 
 
+@cases.each({"set": args(body=None), "add": args(body="STABLEHLO_ADD")})
+def many_scattered_rows(g, body):
+    """Some fall outside. The operand and a follower are fused."""
+    x, updates = g.input((70, 5), -99, 99, np.int32), g.input((300, 5), -99, 99, np.int32)
+    return scatter(x, g.input((300, 1), -3, 75, np.int64), updates, body, 1, [0], [1], [0]) + x
+
+
 def variants(name):
     return [case.name for case in cases if case.name.startswith(f"{name}-")]
 
@@ -362,7 +370,11 @@ FAMILIES = [
     Family("packed mma", packed_layers.MANY_ROWS, tensor_cores=True, needs="fragments"),
     Family("packed warpgroup mma", packed_layers.MANY_ROWS, tensor_cores=True, needs="warpgroup_mma"),
     Family("state writes", ["caches_in_variables"], thinning=9),
-    Family("atomic scatter", [*variants("many_segments"), "many_overlapping_updates"], thinning=2),
+    Family(
+        "atomic scatter",
+        [*variants("many_segments"), *variants("many_scattered_rows"), "many_overlapping_updates"],
+        thinning=2,
+    ),
     Family("pointwise", ["depthwise-3x3_strided", "depthwise-multiplier", "upsample_and_add"]),
     Family("aligned concat", ["concat-channels_aligned"]),
     Family("general concat", ["concat-channels_odd"]),
