@@ -227,7 +227,7 @@ def many_overlapping_updates(g):
 def many_scattered_rows(g, body):
     """Some fall outside. The operand and a follower are fused."""
     x, updates = g.input((70, 5), -99, 99, np.int32), g.input((300, 5), -99, 99, np.int32)
-    return scatter(x, g.input((300, 1), -3, 75, np.int64), updates, body, 1, [0], [1], [0]) + x
+    return scatter(x, g.input((300, 1), -3, 75, np.int32), updates, body, 1, [0], [1], [0]) + x
 
 
 def variants(name):

@@ -27,6 +27,7 @@ from litefuse.ir.ops.pooling import MaxPool
 from litefuse.ir.ops.quantized import Centre, Requantize
 from litefuse.ir.ops.recurrent import Lstm
 from litefuse.ir.ops.rows import LayerNorm, Reduce, Softmax
+from litefuse.ir.ops.scatter import SUM, Scatter
 from litefuse.ir.ops.state import StateWrite, WriteStates
 from litefuse.ir.ops.window import Window
 from litefuse.kernels.candidate import Candidate, Task
@@ -131,6 +132,8 @@ class _Sketch:
         # Gates this large reach where a careless tanh overflows.
         gates = tensor(2, 3, 4, 8, scale=60)
         recurrent = self.weights(8, 4, 8), tensor(2, 8), tensor(2, 8)
+        updates, rows = (tensor(*shape, scale=5, dtype=np.int32) for shape in ((70, 1), (70,)))
+        scatter, zero = Scatter(SUM, 5, 70, updates.dtype), self.graph.constant(0, np.int32)
         self.outputs |= {
             "depthwise convolution": apply(GELU, filtered),
             "gated convolution": apply(Conv(Window()), gated, self.weights(8, 1, 1, 12)),
@@ -144,6 +147,7 @@ class _Sketch:
             "LSTM": apply(lstm, gates, *recurrent),
             "LSTM by threads": apply(lstm, tensor(2, 3, 4, 8, scale=60), *recurrent),
             "step of an LSTM": apply(lstm, tensor(2, 1, 4, 8, scale=60), *recurrent),
+            "scatter": apply(scatter, updates, rows, zero),
             "8-bit arithmetic": apply(_REQUANTIZE, tensor(3, 67, scale=100, dtype=np.int8)),
         }
 
