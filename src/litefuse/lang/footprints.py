@@ -1,5 +1,6 @@
 """Which elements of its tensors each group of a small kernel reads and writes. Its sizes must be fixed."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,13 +43,13 @@ def footprint_of(kernel: ir.Kernel, uniforms: Sequence[int]) -> Footprint:
         elif at is None:
             reads[buffer][...] = True
         else:
-            at, warps, *known = np.broadcast_arrays(at, warp, *known)
-            wanted = np.logical_and.reduce([at >= 0, at + width <= buffer.size, *known])
-            at, warps = at[wanted][:, None] + np.arange(width), warps[wanted][:, None]
+            wanted = functools.reduce(np.logical_and, [*known, at >= 0, at + width <= buffer.size])
             if buffer in reads:
-                reads[buffer][warps * ir.WARP // kernel.threads, at] = True
+                flat, wanted = np.broadcast_arrays(group * buffer.size + at, wanted)
+                reads[buffer].ravel()[np.arange(width)[:, None] + flat[wanted]] = True
             elif (own := writers[buffer]) is not None:
-                own[at] = warps
+                at, warps, wanted = np.broadcast_arrays(at, warp, wanted)
+                own[at[wanted][:, None] + np.arange(width)] = warps[wanted][:, None]
     return Footprint(reads, writers)
 
 

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from litefuse._support.numeric import Array
 from litefuse.compiler.merging.dealing import CYCLES, START, Deal, Operands, fits, largest_cluster
 from litefuse.compiler.registry import Unfused, families_of
 from litefuse.ir.formula import Formula
@@ -73,13 +72,18 @@ class Choice(NamedTuple):
     candidates: dict[Task, Candidate]
 
 
+NO_STAGE = Choice(math.inf, {})
+
+
 def stage_candidates(launched: dict[Task, float], capabilities: Capabilities) -> list[dict[Task, Candidate]]:
     """For each run of tasks, and their parts, that is quicker as stages than the given microseconds."""
     apart = {task: CYCLES * (max(1.0, OVERLAP * x) if x < math.inf else 1.0) for task, x in launched.items()}
+    sizes = 1, largest_cluster(capabilities)
+    quickest = {task: _best(task, sizes) for task in apart}
 
     def runs(ranks: int) -> list[Choice]:
         """With the cycles that each saves."""
-        own, found = {task: _best(task, ranks) for task in apart}, []
+        own, found = {task: x[ranks] for task, x in quickest.items()}, []
         for is_stage, run in itertools.groupby(own, lambda task: own[task].cycles < LEEWAY * apart[task]):
             tasks = list(run) if is_stage else []
             saved = sum(apart[x] - own[x].cycles for x in tasks) - CYCLES - START * (ranks > 1)
@@ -87,41 +91,58 @@ def stage_candidates(launched: dict[Task, float], capabilities: Capabilities) ->
             found += [Choice(saved, chosen)] if saved > 0 else []
         return found
 
-    best = max(map(runs, (1, largest_cluster(capabilities))), key=lambda own: sum(x.cycles for x in own))
+    best = max(map(runs, sizes), key=lambda own: sum(x.cycles for x in own))
     return [x.candidates for x in best]
 
 
-def _best(task: Task, ranks: int) -> Choice:
+def _best(task: Task, sizes: Sequence[int]) -> dict[int, Choice]:
+    """For each size of a cluster."""
     if isinstance(task.op, FusionPattern):
-        parts = [_best(part, ranks) for part in task.op.parts]
-        chosen = {each: x for part in parts for each, x in part.candidates.items()}
-        return Choice(sum(part.cycles for part in parts), {task: Unfused(), **chosen})
-    found = [Choice(math.inf, {})]
+        parts = [_best(part, sizes) for part in task.op.parts]
+        return {n: _unfused(task, [part[n] for part in parts]) for n in sizes}
+    found = [dict.fromkeys(sizes, NO_STAGE)]
     if not is_fixed(*task.shape, *(size for view in task.inputs for size in view.shape)):
         return found[0]
     for family in families_of(task, FAMILIES):
         with suppress(Refusal):
-            found += _best_setting(family, task, ranks)
+            found += _best_settings(family, task, sizes)
+    best = {n: min((each[n] for each in found), key=lambda x: x.cycles) for n in sizes}
     if isinstance(task.op, Conv):
         with suppress(Refusal):
-            first, second = (_best(each, ranks) for each in split_prologue(task))
-            if first.candidates and second.candidates:
-                both = UnfusedPrologue(*first.candidates.values(), *second.candidates.values())
-                # A matmul computes its input anew for each tile of columns.
-                found = found[: 1 if task.inputs[0].cost > CHEAP_LOADS else None]
-                found.append(Choice(first.cycles + second.cycles, {task: both}))
-    return min(found, key=lambda x: x.cycles)
+            first, second = (_best(each, sizes) for each in split_prologue(task))
+            best = {n: _whole_or_split(task, best[n], first[n], second[n]) for n in sizes}
+    return best
 
 
-def _best_setting(family: Any, task: Task, ranks: int) -> list[Choice]:
+def _unfused(task: Task, parts: Sequence[Choice]) -> Choice:
+    chosen = {each: x for part in parts for each, x in part.candidates.items()}
+    return Choice(sum(part.cycles for part in parts), {task: Unfused(), **chosen})
+
+
+def _whole_or_split(task: Task, whole: Choice, first: Choice, second: Choice) -> Choice:
+    if not (first.candidates and second.candidates):
+        return whole
+    both = UnfusedPrologue(*first.candidates.values(), *second.candidates.values())
+    split = Choice(first.cycles + second.cycles, {task: both})
+    # A matmul computes its input anew for each tile of columns.
+    return split if task.inputs[0].cost > CHEAP_LOADS or split.cycles < whole.cycles else whole
+
+
+def _best_settings(family: Any, task: Task, sizes: Sequence[int]) -> list[dict[int, Choice]]:
     operands = _operands(task)
     insist(operands.weight_bytes <= MOST_WEIGHT_BYTES, "it has too many weights")
     if not issubclass(family, SearchSpace):
-        return [Choice(_cycles(x, task, operands, ranks), {task: x}) for x in family.propose(task)]
+        timed = ((x, _cycles(x, task, operands, sizes)) for x in family.propose(task))
+        return [{n: Choice(times[n], {task: x}) for n in sizes} for x, times in timed]
     many = family.settings(task)
-    times = _cycles(many, task, operands, ranks)
-    picks = np.argsort(times, kind="stable")[:1]
-    return [Choice(times[n], {task: family(*(x[n].item() for x in vars(many).values()))}) for n in picks]
+
+    def quickest(times: Array) -> Choice:
+        if not len(times):
+            return NO_STAGE
+        n = times.argmin()
+        return Choice(times[n], {task: family(*(x[n].item() for x in vars(many).values()))})
+
+    return [{n: quickest(times) for n, times in _cycles(many, task, operands, sizes).items()}]
 
 
 def _operands(task: Task) -> Operands:
@@ -135,10 +156,11 @@ def _operands(task: Task) -> Operands:
     return Operands(weight_bytes, sum(x.size for x in read_by(task)))
 
 
-def _cycles(setting: Any, task: Task, operands: Operands, ranks: int) -> Any:
+def _cycles(setting: Any, task: Task, operands: Operands, sizes: Sequence[int]) -> dict[int, Any]:
     work: Work = setting.work(task)
     mmas = work.mmas * (80 if isinstance(setting, DirectFloatMma) else 25)
     turn = RATES[type(setting)] * work.instructions + mmas + 3 * work.loads + 20 * task.outputs[0].cost
     turn += 400 * (work.round_trips - 1) + 150 * work.barriers + 2 * work.shared_bytes / work.threads
-    least = minimum(*(Deal(work.groups, work.threads, n).cycles(turn, operands) for n in (1, ranks)))
-    return where(fits(work.threads, work.barriers) & (work.registers <= 100), least, math.inf)
+    dealt = {n: Deal(work.groups, work.threads, n).cycles(turn, operands) for n in {1, *sizes}}
+    is_stage = fits(work.threads, work.barriers) & (work.registers <= 100)
+    return {n: where(is_stage, minimum(dealt[1], dealt[n]), math.inf) for n in sizes}
